@@ -1,0 +1,1 @@
+"""A circuit breaker and a shared retry budget for async Kafka consumers."""
