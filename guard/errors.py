@@ -1,0 +1,54 @@
+"""What a handler raises to steer a record, and what the guard raises when it cannot start."""
+
+import contextlib
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from guard import values
+
+LONGEST_THROTTLE = 3600.0
+
+
+class RetryLater(Exception):
+    """The record's data has not arrived. It is retried, and the breaker does not count it."""
+
+
+class TransientError(Exception):
+    """A dependency failed. The record is retried, and the breaker counts it."""
+
+
+class PermanentError(Exception):
+    """The record can never succeed. It goes to the dead-letter topic at once."""
+
+
+class Skip(Exception):
+    """There is nothing to do for this record. It is committed."""
+
+
+class Throttled(Exception):
+    """The dependency asks for a pause. The record runs again after it, spending no attempt.
+
+    `after` is a duration, or a `Retry-After` header as it came. The pause lasts a second when
+    there is none, and an hour at most.
+    """
+
+    def __init__(self, after: values.Duration | None = None) -> None:
+        super().__init__(after)
+        self.after = min(max(_wait(after), 0.01), LONGEST_THROTTLE)
+
+
+class ConfigError(ValueError):
+    """An option is wrong. The message names it and the fix."""
+
+
+class StartupError(RuntimeError):
+    """Kafka is not as the guard needs it. The message names the cause and the fix."""
+
+
+def _wait(after: values.Duration | None) -> float:
+    # Another party's malformed header must not turn a 429 into a dead letter.
+    with contextlib.suppress(ValueError):
+        return values.duration(after)
+    with contextlib.suppress(ValueError, TypeError):
+        return (parsedate_to_datetime(str(after)) - datetime.now(UTC)).total_seconds()
+    return 1.0

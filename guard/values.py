@@ -1,0 +1,112 @@
+"""Reads values as people type them, in code, in Redis and on the command line.
+
+Each reader returns the value, or raises a `ValueError` that says what to write.
+"""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+
+Duration = float | timedelta | str
+
+LONGEST_TEXT = 100
+
+_UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms msec msecs milli millis millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
+_TRUE = ("true", "yes", "on", "1", "y")
+_FALSE = ("false", "no", "off", "0", "n")
+
+
+def number(value: object) -> float:
+    """A finite number that is not negative."""
+    text = _text(value)
+    try:
+        result = float(text)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a number") from None
+    if not math.isfinite(result) or result < 0:
+        raise ValueError(f"{value!r} must be a finite number, 0 or more")
+    return result
+
+
+def whole(value: object) -> int:
+    text = _text(value)
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(f"{value!r} is ambiguous: write it without a separator")
+    result = number(value)
+    if not result.is_integer():
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(result)
+
+
+def share(value: object) -> float:
+    """A fraction, as `0.2` or `20%`."""
+    text = _text(value)
+    return number(text[:-1]) / 100 if text.endswith("%") else number(value)
+
+
+def rate(value: object) -> float:
+    """A number a second, as `10` or `10/s`."""
+    return number(re.sub(r"\s*/\s*s(ec(ond)?)?$", "", _text(value)))
+
+
+def duration(value: object) -> float:
+    """Seconds, from a number, a `timedelta`, or text such as `3m` and `1h 30min`."""
+    if isinstance(value, timedelta):
+        return number(value.total_seconds())
+    text = _text(value)
+    terms = _TERM.findall(text)
+    if terms and not _TERM.sub("", text) and all(unit in _UNITS for _, unit in terms):
+        return sum(float(amount) * _UNITS[unit] for amount, unit in terms)
+    try:
+        return number(text)
+    except ValueError:
+        raise ValueError(
+            f"{value!r} is not a duration: write seconds, or text such as 500ms, 30s, 3m or 1h"
+        ) from None
+
+
+def switch(value: object) -> bool:
+    text = _text(value)
+    if text not in _TRUE + _FALSE:
+        raise ValueError(f"{value!r} is neither true nor false")
+    return text in _TRUE
+
+
+def choice(value: object, choices: Iterable[str]) -> str:
+    names = list(choices)
+    text = str(value).strip().lower()
+    if text not in names:
+        raise ValueError(f"{value!r} is not one of {', '.join(names)}")
+    return text
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    near = difflib.get_close_matches(name[:300], list(known), n=1, cutoff=0.5)
+    return f"; did you mean {near[0]}?" if near else ""
+
+
+def _text(value: object) -> str:
+    text = str(value)
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"the value is longer than {LONGEST_TEXT} characters")
+    text = text.strip().strip("'\"").strip().lower()
+    if re.search(r"\d,\d", text):
+        raise ValueError(
+            f"{value!r} is ambiguous: use a point for decimals, and no thousands separator"
+        )
+    return text

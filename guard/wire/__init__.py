@@ -1,0 +1,1 @@
+"""The stored formats: headers, dead letters and topic names. Nothing here does I/O."""

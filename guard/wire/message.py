@@ -1,0 +1,39 @@
+"""Records as bytes, on their way in and on their way out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A record as its origin topic holds it.
+
+    aiokafka's `ConsumerRecord` has the same attributes, and stands in for it without a copy.
+    """
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None = field(repr=False)
+    value: bytes | None = field(repr=False)
+    headers: Headers = field(repr=False)
+    timestamp_type: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    """A record to publish. With no `partition`, its key picks one."""
+
+    topic: str
+    key: bytes | None = field(repr=False)
+    value: bytes | None = field(repr=False)
+    headers: Headers = field(repr=False)
+    partition: int | None = None
+
+
+def coordinates(message: Message) -> str:
+    """How logs name a record."""
+    return f"{message.topic}[{message.partition}]@{message.offset}"
