@@ -1,0 +1,77 @@
+"""One assigned partition: its unfinished offsets, the bounds of its buffer, and its lanes.
+
+The commit point is the oldest unfinished offset, so a commit cannot pass an unfinished record.
+"""
+
+from itertools import chain
+from typing import Any, Literal
+
+from guard.options import Retry
+from guard.policy.job import Job
+from guard.policy.lane import Lane
+
+Ordering = Literal["partition", "key", "none", "strict"]
+
+MOST_RECORDS = 2_000
+MOST_BYTES = 4 * 2**20
+MOST_AHEAD = 50_000
+"""Offsets past the oldest unfinished one. A crash repeats at most this much."""
+FEWEST_RECORDS = 16
+"""Kept however large they are, so that a suspect has witnesses and the breaker has probes."""
+
+
+class Partition:
+    def __init__(
+        self, position: int, retry: Retry, ordering: Ordering, *, tier: int = 0, owner: Any = None
+    ) -> None:
+        self.position = position
+        """The next offset to fetch."""
+        self.retry = retry
+        self.ordering = ordering
+        self.tier = tier
+        """0 for a main topic."""
+        self.owner = owner
+        """What the engine needs to run these records. Policy never looks at it."""
+        self.unfinished: dict[int, Job] = {}
+        self.bytes = 0
+        self.revoked = False
+        self.by_key: dict[bytes, Lane] = {}
+        self.only_lane = Lane(self) if ordering in ("partition", "strict") else None
+
+    @property
+    def oldest(self) -> Job | None:
+        # One step, with no iterator left open, since a scrape reads it from another thread.
+        return next(chain.from_iterable([self.unfinished.values()]), None)
+
+    @property
+    def commit_point(self) -> int:
+        oldest = self.oldest
+        return self.position if oldest is None else oldest.offset
+
+    def has_room(self, most_records: int = MOST_RECORDS) -> bool:
+        count = len(self.unfinished)
+        return (
+            count < most_records
+            and (self.bytes < MOST_BYTES or count < FEWEST_RECORDS)
+            and self.position - self.commit_point < MOST_AHEAD
+        )
+
+    def accept(self, jobs: list[Job]) -> None:
+        """Takes charge of fetched records, in offset order."""
+        unfinished, size = self.unfinished, 0
+        for job in jobs:
+            unfinished[job.offset] = job
+            size += job.size
+        self.bytes += size
+        if jobs:
+            self.position = jobs[-1].offset + 1
+
+    def lane_for(self, key: bytes | None) -> Lane:
+        if self.only_lane is not None:
+            return self.only_lane
+        if key is None or self.ordering == "none":
+            return Lane(self)
+        lane = self.by_key.get(key)
+        if lane is None:
+            lane = self.by_key[key] = Lane(self, key)
+        return lane
