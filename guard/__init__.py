@@ -1,1 +1,34 @@
-"""A circuit breaker and a shared retry budget for async Kafka consumers."""
+"""A circuit breaker and a shared retry budget for async Kafka consumers.
+
+These names, `guard.middleware` and `guard.testing` are the public API. The rest may change.
+"""
+
+from guard.app import Guard
+from guard.errors import (
+    ConfigError,
+    PermanentError,
+    RetryLater,
+    Skip,
+    StartupError,
+    Throttled,
+    TransientError,
+)
+from guard.options import Breaker, Budget, DeadLetters, Retry, exponential
+from guard.record import Record
+
+__all__ = [
+    "Breaker",
+    "Budget",
+    "ConfigError",
+    "DeadLetters",
+    "Guard",
+    "PermanentError",
+    "Record",
+    "Retry",
+    "RetryLater",
+    "Skip",
+    "StartupError",
+    "Throttled",
+    "TransientError",
+    "exponential",
+]

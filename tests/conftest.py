@@ -11,7 +11,7 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, suppress
 from xmlrpc.client import Fault, ServerProxy
 from xmlrpc.server import SimpleXMLRPCServer
@@ -20,6 +20,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from guard.testing.servers import ApacheKafka, EmbeddedKafka, RedisServer, ServerError, Unavailable
+from tests.support import Broker
 
 settings.register_profile(
     "guard", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -160,3 +161,10 @@ def name(request: pytest.FixtureRequest) -> str:
     """A name for topics, groups and keys that no other test or run uses."""
     test = re.sub(r"[^A-Za-z0-9]+", "-", request.node.name.removeprefix("test_"))
     return f"{test[:40].strip('-')}-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+async def broker(kafka: str, name: str) -> AsyncIterator[Broker]:
+    """The shared Kafka, with names for this test. Creating topics needs the `apache` mark."""
+    async with Broker(kafka, name) as broker:
+        yield broker

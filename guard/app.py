@@ -1,0 +1,206 @@
+"""`Guard`: the way in."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar, Unpack
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from prometheus_client import REGISTRY, CollectorRegistry
+from redis.asyncio import Redis, RedisCluster
+
+from guard import values
+from guard.config import Config, Subscriptions
+from guard.errors import ConfigError
+from guard.fleet import keys, store
+from guard.handler import Function, Handler, HandlerOptions, read_name, read_options
+from guard.kafka import consumers, report
+from guard.kafka.clients import Cluster, client_options
+from guard.kafka.engine import Engine
+from guard.metrics import collector
+from guard.options import DeadLetters, checked
+from guard.status import Status
+from guard.wire import names
+
+F = TypeVar("F", bound=Callable[[Any], Awaitable[object]])
+
+
+class Guard:
+    """Runs handlers for one consumer group. A bad record steps aside, and a bad dependency
+    pauses consumption.
+
+    Any handler option given here is the default for all handlers. A guard installs no signal
+    handlers: `guard run` does.
+    """
+
+    def __init__(
+        self,
+        group: str,
+        *,
+        kafka: str | Sequence[str],
+        redis: str | Redis | RedisCluster | None = None,
+        kafka_options: Mapping[str, Any] | None = None,
+        consumer_options: Mapping[str, Any] | None = None,
+        producer_options: Mapping[str, Any] | None = None,
+        dead_letters: DeadLetters = DeadLetters(),  # noqa: B008 (it cannot change)
+        retry_topic: str = names.RETRY_TEMPLATE,
+        create_topics: bool = True,
+        redis_prefix: str = "guard",
+        registry: CollectorRegistry = REGISTRY,
+        **defaults: Unpack[HandlerOptions],
+    ) -> None:
+        store.check(redis)
+        if not isinstance(dead_letters, DeadLetters):
+            raise ConfigError('dead_letters: pass DeadLetters(topic="...")')
+        self._config = Config(
+            group=checked("group", read_name, group),
+            cluster=Cluster.at(kafka, kafka_options),
+            consumer_options=client_options("consumer_options", consumer_options, AIOKafkaConsumer),
+            producer_options=client_options("producer_options", producer_options, AIOKafkaProducer),
+            redis=redis,
+            redis_prefix=checked("redis_prefix", keys.read_prefix, redis_prefix),
+            dead_letters=dead_letters,
+            retry_template=checked("retry_topic", names.retry_template, retry_topic),
+            create_topics=checked("create_topics", values.switch, create_topics),
+        )
+        self._defaults = read_options(defaults)
+        self._registry = registry
+        self._subscriptions = Subscriptions()
+        self._engine: Engine | None = None
+        self._background: asyncio.Task[None] | None = None
+
+    def handler(
+        self, *topics: str | re.Pattern[str], **options: Unpack[HandlerOptions]
+    ) -> Callable[[F], F]:
+        """Registers an `async def` for topics, by name or by pattern, and returns it unchanged."""
+        if not topics or callable(topics[0]):
+            raise ConfigError('name the topic: @guard.handler("order.completed")')
+
+        def register(function: F) -> F:
+            if self._running:
+                raise ConfigError("register every handler before the guard starts")
+            self._subscriptions = self._with(topics, function, options)
+            return function
+
+        return register
+
+    async def run(self) -> None:
+        """Consumes until `stop` or cancellation, then drains and commits.
+
+        Raises `StartupError` if Kafka cannot be reached or a topic is missing.
+        """
+        await self._new_engine(self._subscriptions).run()
+
+    async def consume(
+        self, consumer: AIOKafkaConsumer, handler: Function, **options: Unpack[HandlerOptions]
+    ) -> None:
+        """Like `run`, on your own consumer, in place of `async for record in consumer`.
+
+        The consumer keeps its topics or pattern, its options and its rebalance listener. If it
+        has not been started, the guard starts and stops it.
+        """
+        topics = consumers.subscription_of(consumer, self._config.group)
+        await self._new_engine(self._with(topics, handler, options)).run(consumer)
+
+    def stop(self) -> Awaitable[None]:
+        """Begins a graceful shutdown. Outside a handler, await the result to see it end."""
+        if self._engine:
+            self._engine.stopping.set()
+        return _Stopped(self._engine)
+
+    async def __aenter__(self) -> Self:
+        """Runs the guard in the background, from the moment that it has joined its group."""
+        engine = self._new_engine(self._subscriptions)
+        self._background = running = asyncio.create_task(engine.run(), name="guard")
+        started = asyncio.create_task(engine.started.wait())
+        try:
+            await asyncio.wait([running, started], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.stop()
+            raise
+        finally:
+            started.cancel()
+        if running.done():
+            running.result()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.stop()
+        if self._background:
+            await self._background
+
+    @property
+    def alive(self) -> bool:
+        """True from the start until the end or a crash. A paused guard is alive."""
+        return bool(self._engine and self._running and not self._engine.crash)
+
+    @property
+    def ready(self) -> bool:
+        """True once it has joined its group, until it begins to stop. A paused guard is ready."""
+        return bool(self._engine and self._engine.ready)
+
+    def status(self) -> Status:
+        """This replica's state. Call it on the guard's event loop."""
+        engine = self._engine
+        found = dict(engine.downstreams) if engine else {}
+        return Status(
+            group=self._config.group,
+            instance=engine.instance if engine else "",
+            alive=self.alive,
+            ready=self.ready,
+            redis_up=None
+            if self._config.redis is None
+            else bool(found) and all(each.member.link.up for each in found.values()),
+            downstreams={
+                name: report.downstream_status(each, engine.feeds)
+                for name, each in found.items()
+                if engine
+            },
+        )
+
+    @property
+    def _running(self) -> bool:
+        return self._engine is not None and not self._engine.ended.is_set()
+
+    def _with(
+        self,
+        topics: Sequence[str | re.Pattern[str]],
+        function: Function,
+        options: Mapping[str, object],
+    ) -> Subscriptions:
+        handler = Handler(function, self._defaults | read_options(options))
+        return self._subscriptions.adding(topics, handler, self._config)
+
+    def _new_engine(self, subscriptions: Subscriptions) -> Engine:
+        if self._running:
+            raise ConfigError("this guard is already running; a second consumer needs its own")
+        if not (subscriptions.topics or subscriptions.patterns):
+            raise ConfigError('the guard has no handlers: add one with @guard.handler("topic")')
+        self._engine = Engine(self._config, subscriptions)
+        collector.publish(self._registry, self, self._samples)
+        return self._engine
+
+    def _samples(self) -> Iterator[collector.Sample]:
+        if engine := self._engine:
+            feeds = engine.feeds()
+            for downstream in list(engine.downstreams.values()):
+                yield from report.counters(self._config.group, downstream)
+                if self._running:
+                    yield from report.gauges(self._config.group, downstream, feeds)
+
+
+class _Stopped:
+    """Not a coroutine, so that `stop()` without `await` draws no warning."""
+
+    def __init__(self, engine: Engine | None) -> None:
+        self._engine = engine
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self._engine:
+            yield from self._engine.ended.wait().__await__()

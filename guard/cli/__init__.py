@@ -1,0 +1,45 @@
+"""The `guard` command."""
+
+import importlib
+import logging
+import pkgutil
+import sys
+
+import typer
+
+from guard.cli.common import CommandError, Exit
+from guard.errors import ConfigError, StartupError
+
+app = typer.Typer(
+    help="Run and operate guarded Kafka consumers.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's tracebacks can show local variables, which hold passwords and payloads.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _found in pkgutil.iter_modules(__path__):
+    if _commands := getattr(importlib.import_module(f"guard.cli.{_found.name}"), "commands", None):
+        app.add_typer(_commands)
+
+
+@app.callback()
+def _before_any_command() -> None:
+    # Commands report a failure once, in their own words.
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+def main() -> None:
+    try:
+        app()
+    except ConfigError as error:
+        _fail(error, Exit.USAGE)
+    except StartupError as error:
+        _fail(error, Exit.FAILED)
+    except CommandError as error:
+        _fail(error, error.code)
+
+
+def _fail(error: Exception, code: Exit) -> None:
+    print(f"guard: {error}", file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,86 @@
+"""What the commands share: connection flags, exit codes, and how they print and fail."""
+
+import importlib
+import json
+import os
+import sys
+from enum import IntEnum
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from guard import values
+from guard.app import Guard
+from guard.errors import ConfigError
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    """A server could not be reached, or the work could not be done."""
+    USAGE = 2
+    """The input is wrong, and nothing was changed."""
+    ATTENTION = 3
+    """The command worked, and found something that needs a person."""
+
+
+class CommandError(Exception):
+    def __init__(self, message: str, code: Exit = Exit.FAILED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RedisUrl = Annotated[
+    str,
+    typer.Option(
+        "--redis",
+        envvar="GUARD_REDIS",
+        help="redis://, rediss://, redis+cluster:// or redis+sentinel:// URL.",
+    ),
+]
+Prefix = Annotated[
+    str, typer.Option("--prefix", envvar="GUARD_REDIS_PREFIX", help="The Guard's redis_prefix.")
+]
+AppPath = Annotated[str, typer.Argument(metavar="MODULE:NAME", help="Where the Guard is.")]
+
+LOCAL_REDIS = "redis://localhost:6379"
+
+
+def terminal() -> Console:
+    """Names and errors are users' text, so nothing in them is read as markup."""
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = 1000
+    return console
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def load_guard(path: str) -> Guard:
+    """Imports `module:name` from the working directory. `app.py:guard` and `app` work too."""
+    module_name, _, name = (part.strip() for part in path.partition(":"))
+    module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
+    name = name or "guard"
+    if not all(module_name.split(".")):
+        raise ConfigError(f"{path!r} is not of the form module:name, as in app:guard")
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(f"there is no module {module_name} here or on Python's path") from None
+    found = getattr(module, name, None)
+    if not isinstance(found, Guard):
+        guards = [key for key, value in vars(module).items() if isinstance(value, Guard)]
+        hint = values.suggestion(name, guards) or "".join(f"; it has {g}" for g in guards[:1])
+        raise ConfigError(f"{module_name} has no Guard named {name}{hint}")
+    return found

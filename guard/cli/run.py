@@ -1,0 +1,68 @@
+"""`guard run`: a guard as a process, with signals, metrics and probes."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from typing import Annotated
+
+import typer
+
+from guard import values
+from guard.app import Guard
+from guard.cli.common import AppPath, CommandError, load_guard
+from guard.metrics.endpoints import serving
+from guard.options import checked
+
+log = logging.getLogger("guard")
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    app: AppPath,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            envvar="GUARD_PORT", min=1, max=65535, help="Serve /metrics, /healthz and /readyz."
+        ),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(envvar="GUARD_HOST", help="Where to listen; 0.0.0.0 in a container.")
+    ] = "127.0.0.1",
+    log_level: Annotated[
+        str, typer.Option(envvar="GUARD_LOG_LEVEL", help="debug, info, warning or error.")
+    ] = "info",
+) -> None:
+    """Run a guard. SIGTERM or Ctrl-C drains and commits; a second one ends it at once."""
+    level = checked("--log-level", _level, log_level)
+    guard = load_guard(app)
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if not (kafka_log := logging.getLogger("aiokafka")).level:
+        kafka_log.setLevel(logging.WARNING)  # At DEBUG, it logs payloads and passwords.
+    with contextlib.ExitStack() as stack:
+        if port is not None:
+            try:
+                stack.enter_context(serving(guard, host, port))
+            except OSError as error:
+                raise CommandError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        asyncio.run(_until_signalled(guard))
+
+
+async def _until_signalled(guard: Guard) -> None:
+    def stop() -> None:
+        log.info("Shutting down")
+        guard.stop()
+        for number in SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    await guard.run()
+
+
+def _level(value: object) -> str:
+    return values.choice(value, ("debug", "info", "warn", "warning", "error")).upper()

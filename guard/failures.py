@@ -1,0 +1,103 @@
+"""Turns the exception of an attempt into a kind of failure."""
+
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable, Sequence
+
+from guard.errors import ConfigError, PermanentError, RetryLater, Skip, Throttled, TransientError
+from guard.policy.failure import Failure, Kind
+
+log = logging.getLogger("guard")
+
+Matcher = Callable[[BaseException], bool]
+Errors = type[BaseException] | Sequence[type[BaseException]] | Callable[[Exception], bool]
+
+LONGEST_REASON = 2_000
+LONGEST_TRACE = 16_000
+
+_OWN = {PermanentError: Kind.PERMANENT, TransientError: Kind.TRANSIENT, RetryLater: Kind.NOT_READY}
+
+
+class HandlerTimeout(TransientError):
+    """The attempt ran past the handler's `timeout`."""
+
+
+def matcher(option: str, errors: object) -> Matcher:
+    """From an exception type, several, or a predicate."""
+    if callable(errors) and not isinstance(errors, type):
+        return _guarded(option, errors)
+    listed = tuple(errors) if isinstance(errors, list | tuple | set | frozenset) else (errors,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in listed):
+        raise ConfigError(
+            f"{option}: pass an exception class, a tuple of them, or a function of the exception"
+        )
+    return lambda error: isinstance(error, listed)
+
+
+def classify(
+    error: BaseException, retry_on: Matcher, dead_letter_on: Matcher
+) -> Failure | Skip | Throttled:
+    # A TaskGroup wraps what its tasks raise.
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, Skip | Throttled):
+        return error
+    frames = list(traceback.walk_tb(error.__traceback__))
+    where = [f"{os.path.basename(f.f_code.co_filename)}:{line}" for f, line in frames[-1:]]
+    return Failure(
+        _kind(error, retry_on, dead_letter_on),
+        type_name(error),
+        where="".join(where),
+        reason=_clip(_message(error), LONGEST_REASON),
+        trace=_clip("".join(traceback.format_exception(error)), LONGEST_TRACE),
+        at=time.time(),
+    )
+
+
+def type_name(error: BaseException) -> str:
+    kind = type(error)
+    if kind.__module__.partition(".")[0] == "guard":
+        return f"guard.{kind.__name__}"
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+
+
+def _kind(error: BaseException, retry_on: Matcher, dead_letter_on: Matcher) -> Kind:
+    for own, kind in _OWN.items():
+        if isinstance(error, own):
+            return kind
+    if dead_letter_on(error):
+        return Kind.PERMANENT
+    if retry_on(error):
+        return Kind.TRANSIENT
+    if isinstance(error, BaseExceptionGroup):
+        kinds = {_kind(part, retry_on, dead_letter_on) for part in error.exceptions}
+        if len(kinds) == 1:
+            return kinds.pop()
+    return Kind.UNEXPECTED
+
+
+def _guarded(option: str, predicate: Callable[[BaseException], object]) -> Matcher:
+    def matches(error: BaseException) -> bool:
+        try:
+            return bool(predicate(error))
+        except Exception as own:
+            log.error("%s raised %s for %s: no match", option, type_name(own), type_name(error))
+            return False
+
+    return matches
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(the exception cannot be printed)"
+
+
+def _clip(text: str, longest: int) -> str:
+    """Keeps both ends, since a trace ends with its cause, and escapes what UTF-8 cannot hold."""
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}\n[cut]\n{text[-longest // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,34 @@
+-- A replica says how it is, and learns all that it should know.
+local state, members, reports, turn, releases = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local instance, report, lifetime = ARGV[1], ARGV[2], tonumber(ARGV[3])
+local keep_turn, recovered, known = tonumber(ARGV[4]), tonumber(ARGV[5]), decode(ARGV[6])
+
+-- A new epoch means that Redis has lost its data. The first replica that remembers the settings
+-- puts them back, so that a restart of Redis does not lift an operator's pause.
+redis.call('HSETNX', state, 'epoch', instance .. ' ' .. now)
+local epoch = redis.call('HGET', state, 'epoch')
+if known and known.epoch ~= epoch and redis.call('HSETNX', state, 'restored', 1) == 1 then
+  for index, layer in ipairs(known.layers) do
+    for part, key in pairs({fields = KEYS[4 + 2 * index], notes = KEYS[5 + 2 * index]}) do
+      for field, value in pairs(layer[part] or {}) do redis.pcall('HSETNX', key, field, value) end
+    end
+  end
+end
+local recoveries = redis.call('HINCRBY', state, 'recoveries', recovered)
+redis.call('PEXPIRE', state, DAY)
+
+redis.call('ZADD', members, now + lifetime, instance)
+redis.call('HSET', reports, instance, report)
+redis.call('PEXPIRE', members, lifetime)
+redis.call('PEXPIRE', reports, lifetime)
+
+if redis.call('GET', turn) == instance then redis.call('PEXPIRE', turn, keep_turn) end
+
+return cjson.encode({
+  epoch = epoch,
+  layers = {read_settings(KEYS[6], KEYS[7]), read_settings(KEYS[8], KEYS[9])},
+  members = live_members(members, reports),
+  recoveries = recoveries,
+  -- One text, because cjson cannot tell an empty list from an empty object.
+  releases = table.concat(redis.call('ZRANGEBYSCORE', releases, now, '+inf'), '\n'),
+})

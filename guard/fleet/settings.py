@@ -1,0 +1,116 @@
+"""Live settings: a downstream's hash, over its group's, over the code.
+
+A bad field never stops a consumer. It keeps its last good value, and is reported.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import BaseModel
+
+from guard import values
+from guard.errors import ConfigError
+from guard.options import SETTINGS, Breaker, Budget, Limits
+from guard.status import Setting
+
+LAYERS = ("group", "downstream")
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s._-]", "", name.lower())
+
+
+_NAMES = {_squeezed(name): name for name in SETTINGS}
+
+
+class Layer(BaseModel):
+    """One hash, as the scripts return it. `fields` is None if the key is not a small hash."""
+
+    fields: dict[str, str] | None = None
+    notes: dict[str, str] = {}
+
+
+def field_name(typed: str) -> str | None:
+    """The field that `typed` spells, in any letter case and with any separators."""
+    return _NAMES.get(_squeezed(typed))
+
+
+def read_field(typed: str, value: str) -> tuple[str, float]:
+    """Raises a `ValueError` that names the field and the fix."""
+    name = field_name(typed)
+    if name is None:
+        raise ValueError(f"{typed[:60]!r} is not a setting{_nearest(typed)}")
+    try:
+        return name, SETTINGS[name](value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _nearest(typed: str) -> str:
+    for name in SETTINGS:
+        if _squeezed(typed) == _squeezed(name.partition(".")[2]):
+            return f"; did you mean {name}?"
+    return values.suggestion(typed.lower(), SETTINGS) or f"; they are {', '.join(SETTINGS)}"
+
+
+def flatten(limits: Limits) -> dict[str, Any]:
+    flat = asdict(limits)
+    for section in ("budget", "breaker"):
+        flat |= {f"{section}.{name}": value for name, value in flat.pop(section).items()}
+    return {name: flat[name] for name in SETTINGS}
+
+
+def build(flat: Mapping[str, Any]) -> Limits:
+    def section(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in flat.items() if k.startswith(prefix)}
+
+    plain = {name: value for name, value in flat.items() if "." not in name}
+    return Limits(Breaker(**section("breaker.")), Budget(**section("budget.")), **plain)
+
+
+class LiveSettings:
+    def __init__(self, code: Limits) -> None:
+        self.limits = code
+        self.invalid: list[str] = []
+        self._code = {name: Setting(value=v, source="code") for name, v in flatten(code).items()}
+        self.effective = self._code
+        self._good: dict[str, dict[str, Setting]] = {layer: {} for layer in LAYERS}
+
+    def update(self, layers: Sequence[Layer]) -> None:
+        invalid: list[str] = []
+        for source, layer in zip(LAYERS, layers, strict=True):
+            if layer.fields is None:
+                invalid.append(f"{source}: the settings key is not a hash of at most 200 fields")
+            else:
+                self._good[source] = self._read(source, layer.fields, invalid)
+        effective = self._code | self._good["group"] | self._good["downstream"]
+        try:
+            build(_values(effective))
+        except ConfigError as error:
+            invalid.append(str(error))
+            effective |= {k: v for k, v in self.effective.items() if k.endswith("cooldown")}
+        self.limits, self.effective, self.invalid = build(_values(effective)), effective, invalid
+
+    def _read(
+        self, source: Any, fields: Mapping[str, str], invalid: list[str]
+    ) -> dict[str, Setting]:
+        good: dict[str, Setting] = {}
+        last = self._good[source]
+        # The exact spelling comes first, and wins over any other.
+        for typed in sorted(fields, key=lambda typed: (typed not in SETTINGS, typed)):
+            try:
+                name, value = read_field(typed, fields[typed])
+            except ValueError as error:
+                invalid.append(f"{source}: {error}")
+                if (known := field_name(typed)) and known in last:
+                    good.setdefault(known, last[known])
+                continue
+            if good.setdefault(name, Setting(value=value, source=source)).value != value:
+                invalid.append(f"{source}: {typed!r} is a second spelling of {name}; delete one")
+        return good
+
+
+def _values(settings: Mapping[str, Setting]) -> dict[str, Any]:
+    return {name: setting.value for name, setting in settings.items()}

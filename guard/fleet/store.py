@@ -1,0 +1,141 @@
+"""The way to Redis. No call waits long, and none raises: Redis is never needed for progress."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import cache
+from importlib import resources
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from redis.asyncio import Redis, RedisCluster, Sentinel
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException, RedisError
+
+from guard.errors import ConfigError
+from guard.fleet.keys import Scope
+
+log = logging.getLogger("guard")
+
+TIMEOUT = 0.5
+PATIENT_TIMEOUT = 3.0
+"""For a call that no record waits on, and that may have to connect first."""
+ERRORS = (RedisError, RedisClusterException, OSError)
+
+_SCHEMES = "redis://, rediss://, unix://, redis+cluster:// or redis+sentinel://"
+
+
+def connect(url: str) -> Any:
+    """A client for one server, a Cluster or Sentinels. It connects at its first command."""
+    scheme, separator, rest = url.strip().partition("://")
+    if not separator:
+        scheme, rest = "redis", scheme
+    base, _, kind = scheme.lower().partition("+")
+    # redis-py's own retries could run a script twice.
+    options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "max_connections": 10_000}
+    try:
+        if kind == "sentinel":
+            return _through_sentinels(base, rest, options)
+        if rest and kind in ("", "cluster"):
+            return (RedisCluster if kind else Redis).from_url(f"{base}://{rest}", **options)
+    except (ValueError, TypeError, RedisClusterException):
+        pass  # Its message may quote the password.
+    raise ConfigError(f"redis: the URL must start with {_SCHEMES}, and name a host and a port")
+
+
+def _through_sentinels(scheme: str, rest: str, options: dict[str, Any]) -> Any:
+    """`redis+sentinel://[user:password@]host:port,host:port/service[/db][?options]`"""
+    parts = urlsplit(f"//{rest}")
+    login, at, hosts = parts.netloc.rpartition("@")
+    service, _, db = parts.path.strip("/").partition("/")
+    if not service:
+        raise ConfigError("redis: name the service, as in redis+sentinel://host:26379/mymaster")
+    primary: dict[str, Any] = dict(parse_url(f"{scheme}://{login}{at}/{db}?{parts.query}"))
+    if primary.pop("connection_class", None):
+        primary["ssl"] = True
+    # A Sentinel that hangs must leave time to ask the next.
+    own = {**options, "socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
+    own |= {name: value for name, value in primary.items() if name.startswith("ssl")}
+    own["password"] = primary.pop("sentinel_password", None)
+    found = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
+    addresses = [(host.hostname or "", host.port or 26379) for host in found]
+    sentinel: Any = Sentinel(addresses, sentinel_kwargs=own)
+    return sentinel.master_for(unquote(service), **options, **primary)
+
+
+def check(redis: object) -> None:
+    if isinstance(redis, str):
+        connect(redis)
+    elif redis is not None and not isinstance(redis, Redis | RedisCluster):
+        raise ConfigError(
+            "redis: pass a URL, or a client from redis.asyncio "
+            "(Redis, RedisCluster, or Sentinel(...).master_for(name))"
+        )
+
+
+@cache
+def _source(script: str) -> str:
+    files = resources.files("guard.fleet") / "lua"
+    return (files / "prelude.lua").read_text() + (files / f"{script}.lua").read_text()
+
+
+class Store:
+    """A group's client, which may be the user's, or missing."""
+
+    def __init__(self, redis: Any, prefix: str, group: str) -> None:
+        self._owned = isinstance(redis, str)
+        self.client: Any = connect(redis) if self._owned else redis
+        self.scope = Scope(prefix, group)
+        self._scripts: dict[str, Any] = {}
+
+    async def run(self, script: str, keys: Sequence[str], *args: object) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self.client.register_script(_source(script))
+        return await self._scripts[script](keys=keys, args=args)
+
+    async def close(self) -> None:
+        if not self._owned:
+            return
+        pool = getattr(self.client, "connection_pool", None)
+        sentinels = getattr(getattr(pool, "sentinel_manager", None), "sentinels", [])
+        closing = (asyncio.wait_for(each.aclose(), TIMEOUT) for each in (self.client, *sentinels))
+        await asyncio.gather(*closing, return_exceptions=True)
+
+
+class Link:
+    """One downstream's calls. While Redis is away, only patient ones try it."""
+
+    def __init__(self, store: Store, downstream: str) -> None:
+        self.scope = Scope(store.scope.prefix, store.scope.group, downstream)
+        self.configured = store.client is not None
+        self.up = False
+        self._store = store
+        self._missed = False
+
+    async def run(
+        self, script: str, keys: Sequence[str], *args: object, patient: bool = False
+    ) -> Any:
+        """The script's answer, or None if there is none."""
+        if not (self.up or (patient and self.configured)):
+            return None
+        try:
+            async with asyncio.timeout(PATIENT_TIMEOUT if patient else TIMEOUT):
+                answer = await self._store.run(script, keys, *args)
+        except Exception as error:  # A Cluster client that has lost its nodes raises many kinds.
+            if not self._missed:
+                log.warning(
+                    "Redis is away for %s (%s): going on with this replica's share of the budget",
+                    *(self.scope.downstream, type(error).__name__),
+                )
+            self.up, self._missed = False, True
+            return None
+        if self._missed:
+            log.warning("Redis is back for %s", self.scope.downstream)
+        self.up, self._missed = True, False
+        return answer
+
+
+def text(answer: bytes | str) -> str:
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else answer

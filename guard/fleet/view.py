@@ -1,0 +1,40 @@
+"""What Redis holds of one downstream, as an operator or a new replica reads it."""
+
+import contextlib
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from guard.fleet.keys import Scope
+from guard.fleet.settings import Layer
+from guard.fleet.store import text
+from guard.status import DownstreamStatus
+
+
+class _Answer(BaseModel):
+    reports: dict[str, str]
+    layers: list[Layer]
+
+
+@dataclass(frozen=True)
+class View:
+    replicas: dict[str, DownstreamStatus]
+    layers: list[Layer]
+    """The group's settings, then the downstream's."""
+
+
+def settings_keys(scope: Scope) -> list[str]:
+    return [each.key(name) for each in (scope.whole_group, scope) for name in ("settings", "notes")]
+
+
+def look_keys(scope: Scope) -> list[str]:
+    return [scope.key("members"), scope.key("reports"), *settings_keys(scope)]
+
+
+def read_view(answer: bytes | str) -> View:
+    found = _Answer.model_validate_json(text(answer))
+    replicas = {}
+    for instance, report in sorted(found.reports.items()):
+        with contextlib.suppress(ValidationError):
+            replicas[instance] = DownstreamStatus.model_validate_json(report)
+    return View(replicas, found.layers)

@@ -1,0 +1,179 @@
+"""A user's function with its options, checked and made ready to call."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from guard import decoding, failures, values
+from guard.errors import ConfigError, Skip, Throttled
+from guard.options import DAY, SETTINGS, Breaker, Budget, Retry, checked, within
+from guard.policy.failure import Failure
+from guard.policy.partition import Ordering
+from guard.record import Record
+from guard.wire.message import Message
+
+Function = Callable[[Any], Awaitable[object]]
+CallNext = Callable[[Record[Any]], Awaitable[object]]
+Middleware = Callable[[Record[Any], CallNext], Awaitable[object]]
+HealthCheck = Callable[[], Awaitable[object]]
+
+DEFAULT_RETRY = Retry(topics=["3m", "3m"])
+SHARED = ("breaker", "budget", "concurrency", "max_retry_lag", "health_check")
+"""The options that belong to a downstream, and so to all of its handlers."""
+
+
+class HandlerOptions(TypedDict, total=False):
+    retry: Retry
+    retry_on: failures.Errors
+    dead_letter_on: failures.Errors
+    timeout: values.Duration
+    concurrency: int
+    ordering: Ordering
+    downstream: str
+    breaker: Breaker
+    budget: Budget
+    max_retry_lag: int
+    health_check: HealthCheck | None
+    decode: Callable[[bytes], object] | None
+    middleware: Sequence[Middleware]
+
+
+def read_options(options: Mapping[str, object]) -> dict[str, Any]:
+    """Checks each option by itself, and returns it in the form that the engine uses."""
+    for name in options.keys() - _READERS.keys():
+        raise ConfigError(f"there is no option {name}{values.suggestion(name, _READERS)}")
+    return {name: checked(name, _READERS[name], value) for name, value in options.items()}
+
+
+class Handler:
+    def __init__(self, function: Function, options: Mapping[str, Any]) -> None:
+        """`options` have been through `read_options`."""
+        self.function = function
+        self.options = options
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        if not _is_async(function):
+            raise ConfigError(
+                f"the handler {self.name} must be an `async def`; "
+                "run blocking work in it with asyncio.to_thread"
+            )
+        self.ordering: Ordering = options.get("ordering", "partition")
+        self.retry: Retry = options.get("retry", DEFAULT_RETRY)
+        if self.ordering == "strict" and self.retry.topics:
+            raise ConfigError(
+                f'{self.name}: ordering="strict" takes no retry topics, because they reorder; '
+                'pass retry=Retry(blocking=["1s", "1s"])'
+            )
+        self.timeout: float = options.get("timeout", 30.0)
+        self.shared = {name: options[name] for name in SHARED if name in options}
+        self._retry_on = failures.matcher("retry_on", options.get("retry_on", ()))
+        self._dead_on = failures.matcher("dead_letter_on", options.get("dead_letter_on", ()))
+        self.call = _caller(function, options.get("decode"), options.get("middleware", ()))
+        """Makes one attempt: `await call(original, attempt)`."""
+
+    def downstream(self, topic: str) -> str:
+        return str(self.options.get("downstream", topic))
+
+    def classify(self, error: BaseException) -> Failure | Skip | Throttled:
+        return failures.classify(error, self._retry_on, self._dead_on)
+
+
+def _caller(
+    function: Function, own_decode: Callable[[bytes], object] | None, chain: Sequence[Middleware]
+) -> Callable[[Message, int], Awaitable[object]]:
+    argument = decoding.argument(function, own_decode)
+    decode = argument.decode
+    step: CallNext = function if argument.wants_record else lambda record: function(record.value)
+    for middleware in reversed(chain):
+        step = _around(middleware, step)
+
+    # These two are not coroutines, which spares each record a frame.
+    def with_value(raw: Message, _attempt: int) -> Awaitable[object]:
+        return function(decode(raw.value))
+
+    def with_record(raw: Message, attempt: int) -> Awaitable[object]:
+        return step(_record(decode(raw.value), raw, attempt))
+
+    async def with_own_decode(raw: Message, attempt: int) -> object:
+        value = decode(raw.value)
+        if inspect.isawaitable(value):
+            value = await value
+        return await step(_record(value, raw, attempt))
+
+    if own_decode is not None:
+        return with_own_decode
+    return with_record if chain or argument.wants_record else with_value
+
+
+def _record(value: object, raw: Message, attempt: int) -> Record[Any]:
+    return Record(
+        value, raw.key, raw.headers, raw.topic, raw.partition, raw.offset, raw.timestamp, attempt
+    )
+
+
+def _around(middleware: Middleware, call_next: CallNext) -> CallNext:
+    return lambda record: middleware(record, call_next)
+
+
+def _is_async(function: object) -> bool:
+    if isinstance(function, type) or not callable(function):
+        return False
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
+
+
+def _instance_of(kind: type) -> Callable[[object], object]:
+    def read(value: object) -> object:
+        if not isinstance(value, kind):
+            raise ValueError(f"pass {kind.__name__}(...), not {type(value).__name__}")
+        return value
+
+    return read
+
+
+def _errors(value: object) -> object:
+    if _is_async(value):
+        raise ValueError("a predicate cannot be async")
+    return () if value is None else value
+
+
+def _health_check(value: object) -> object:
+    if value is not None and not _is_async(value):
+        raise ValueError("pass an `async def` that raises, or returns False, when it is down")
+    return value
+
+
+def _decode(value: object) -> object:
+    if value is not None and not callable(value):
+        raise ValueError("pass a function of the value's bytes")
+    return value
+
+
+def _middleware(value: object) -> tuple[object, ...]:
+    chain = tuple(value) if isinstance(value, Sequence) else (value,)
+    if not all(map(_is_async, chain)):
+        raise ValueError("pass a list of `async def (record, call_next)`")
+    return chain
+
+
+def read_name(value: object) -> str:
+    """The name of a group or a downstream."""
+    name = value.strip() if isinstance(value, str) else ""
+    if not 0 < len(name) <= 255 or not name.isprintable():
+        raise ValueError("pass a name of 1 to 255 printable characters")
+    return name
+
+
+_READERS: dict[str, Callable[[object], object]] = {
+    "retry": _instance_of(Retry),
+    "retry_on": _errors,
+    "dead_letter_on": _errors,
+    "timeout": within(values.duration, 0.001, DAY, " s"),
+    "concurrency": SETTINGS["concurrency"],
+    "ordering": lambda value: values.choice(value, ("partition", "key", "none", "strict")),
+    "downstream": read_name,
+    "breaker": _instance_of(Breaker),
+    "budget": _instance_of(Budget),
+    "max_retry_lag": SETTINGS["max_retry_lag"],
+    "health_check": _health_check,
+    "decode": _decode,
+    "middleware": _middleware,
+}

@@ -1,0 +1,109 @@
+"""The consumers that the engine runs: its own, and one that the user already has."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer
+
+from guard.config import Config
+from guard.errors import ConfigError
+from guard.kafka import clients, internals, positions
+from guard.kafka.session import Session
+from guard.wire import names
+
+log = logging.getLogger("guard")
+
+_DEFAULTS = {
+    "auto_offset_reset": "earliest",
+    "isolation_level": "read_committed",
+    # Half of it is the time to drain, which then fits in Kubernetes' 30 s to shut down.
+    "rebalance_timeout_ms": 20_000,
+}
+
+
+def main_consumer(config: Config) -> Any:
+    # A partition that gains room waits for the fetch under way, so that must be short.
+    defaults = {"client_id": config.group, "fetch_max_wait_ms": 100}
+    return _consumer(config, config.group, {**defaults, **_options(config)})
+
+
+def retry_consumer(config: Config) -> Any:
+    options = _options(config)
+    client = names.retry_group(options.get("client_id", config.group))
+    fixed = {"client_id": client, "auto_offset_reset": "earliest"}
+    return _consumer(config, names.retry_group(config.group), {**options, **fixed})
+
+
+def _options(config: Config) -> dict[str, Any]:
+    return {**_DEFAULTS, **config.cluster.options, **config.consumer_options}
+
+
+def _consumer(config: Config, group: str, options: dict[str, Any]) -> Any:
+    return config.cluster.client(
+        AIOKafkaConsumer, **options, group_id=group, enable_auto_commit=False
+    )
+
+
+def subscription_of(consumer: object, group: str) -> list[str | re.Pattern[str]]:
+    """What the user's consumer reads. Refuses one with which records could be lost."""
+    if not isinstance(consumer, AIOKafkaConsumer):
+        raise ConfigError(f"consume needs an AIOKafkaConsumer, not {type(consumer).__name__}")
+    setup = internals.setup_of(consumer)
+    problems = {
+        "it commits records before they are handled: pass enable_auto_commit=False": (
+            setup.auto_commit
+        ),
+        "a deserializer that raises drops records, and copies need the original bytes: remove "
+        "key_deserializer and value_deserializer, and annotate the handler's argument or pass "
+        "decode=": setup.deserializes,
+        f"its group is {setup.group!r}: pass group_id={group!r}, or give the Guard that name": (
+            setup.group != group
+        ),
+        "its partitions are assigned by hand: use subscribe()": setup.assigned_by_hand,
+        "it has been stopped: make a new one": setup.stopped,
+        "it has no topics: name them, or call subscribe()": not (setup.topics or setup.pattern),
+    }
+    if found := [problem for problem, present in problems.items() if present]:
+        raise ConfigError(f"the guard cannot take this consumer: {'; '.join(found)}")
+    return [setup.pattern] if setup.pattern else [*setup.topics]
+
+
+@asynccontextmanager
+async def session_on(consumer: Any, config: Config) -> AsyncIterator[Session]:
+    """Takes a consumer over. One that was started stays started, as it was given."""
+    setup = internals.setup_of(consumer)
+    if setup.started:
+        await _keep_start(consumer, setup)
+    internals.clear_subscription(consumer)
+    session = Session(consumer, setup.group or config.group, setup)
+    # A commit left in the loop's body or in a listener would pass records that are only fetched.
+    consumer.commit = _ignore_commit
+    try:
+        if not setup.started:
+            await config.cluster.start(consumer)
+        yield session
+    finally:
+        del consumer.commit
+        if setup.started:
+            internals.set_offset_reset(consumer, setup.reset)
+            internals.clear_subscription(consumer)
+            wanted = {"pattern": setup.pattern} if setup.pattern else {"topics": list(setup.topics)}
+            consumer.subscribe(**wanted, listener=setup.listener)
+        else:
+            await clients.close(consumer.stop())
+            await clients.close(internals.abandon_consumer(consumer))
+
+
+async def _keep_start(consumer: Any, setup: internals.ConsumerSetup) -> None:
+    """Joining again must not move a new group past what has come since the consumer started."""
+    starts = await positions.starting(consumer, consumer.assignment(), setup.reset)
+    new = {tp: position for tp, (position, committed) in starts.items() if committed is None}
+    if new and setup.reset == "latest":
+        await consumer.commit(new)
+
+
+async def _ignore_commit(offsets: object = None) -> None:
+    log.debug("A call of consumer.commit() was ignored: the guard commits")

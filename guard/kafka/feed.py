@@ -1,0 +1,51 @@
+"""One assigned Kafka partition, as a session knows it."""
+
+import time
+from dataclasses import dataclass
+
+from guard.kafka.downstream import Downstream
+from guard.kafka.route import Route
+from guard.policy.partition import Partition
+from guard.wire.message import Message
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the records of a subscribed topic go. `tier` is 0 for a main topic."""
+
+    route: Route
+    downstream: Downstream
+    tier: int = 0
+
+
+class Feed:
+    def __init__(self, target: Target, position: int, committed: int | None) -> None:
+        route, handler = target.route, target.route.handler
+        self.target = target
+        self.partition = Partition(
+            position, handler.retry, handler.ordering, tier=target.tier, owner=route
+        )
+        self.committed = committed
+        self.end = position
+        target.downstream.scheduler.assign(self.partition)
+
+    def offer(self, records: list[Message]) -> None:
+        partition, target = self.partition, self.target
+        if records[0].offset < partition.position:  # Someone has sought back on the consumer.
+            records = [record for record in records if record.offset >= partition.position]
+        if records:
+            target.downstream.offer(partition, target.route.jobs(records, target.tier))
+            partition.position = records[-1].offset + 1
+
+    @property
+    def lag(self) -> int:
+        return max(self.end, self.partition.position) - self.partition.commit_point
+
+    @property
+    def oldest_age(self) -> float:
+        job = self.partition.oldest
+        if job is None or job.record.timestamp < 0:
+            return 0.0
+        if self.target.tier:
+            return max(0.0, time.monotonic() - job.due)
+        return max(0.0, time.time() - job.record.timestamp / 1000)

@@ -1,0 +1,95 @@
+"""Describes a running downstream, as a status and as metrics. It changes nothing."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from guard.kafka.downstream import Downstream
+from guard.kafka.feed import Feed
+from guard.metrics import catalogue
+from guard.metrics.collector import Sample
+from guard.policy.failed import Span
+from guard.policy.gates import Reason
+from guard.policy.job import Job
+from guard.status import DownstreamStatus, LastError
+
+MOST_SPANS = 500
+
+
+def downstream_status(
+    downstream: Downstream, feeds: Callable[[], list[tuple[int, Feed]]]
+) -> DownstreamStatus:
+    scheduler, member = downstream.scheduler, downstream.member
+    main = [f for _, f in feeds() if f.target.downstream is downstream and not f.target.tier]
+    held = scheduler.held()
+    to_wall = time.time() - time.monotonic()
+    return DownstreamStatus(
+        topics=[route.topic for route in downstream.routes],
+        breaker=scheduler.circuit.state,
+        paused={why.value: _time(at + to_wall) for why, at in scheduler.gates.since.copy().items()},
+        tokens=round(member.budget.tokens(), 2),
+        lag=sum(feed.lag for feed in main),
+        retry_lag=downstream.retry_lag,
+        running=scheduler.dispatch.running,
+        held=len(held),
+        held_offsets=_spans(held)[:MOST_SPANS],
+        last_error=_last_error(downstream),
+        publish_error=downstream.outbox.error if downstream.outbox else None,
+        settings=member.settings.effective,
+        invalid_settings=member.settings.invalid,
+    )
+
+
+def counters(group: str, downstream: Downstream) -> Iterator[Sample]:
+    for route in list(downstream.routes):
+        yield from route.counts.samples((group, downstream.name, route.topic))
+
+
+def gauges(group: str, downstream: Downstream, feeds: list[tuple[int, Feed]]) -> Iterator[Sample]:
+    scheduler, member, labels = downstream.scheduler, downstream.member, (group, downstream.name)
+    current = scheduler.circuit.state
+    for state in ("closed", "open", "half_open"):
+        yield Sample(catalogue.BREAKER_STATE, (*labels, state), int(state == current))
+    for reason in Reason:
+        yield Sample(
+            catalogue.PAUSED, (*labels, reason.value), int(reason in scheduler.gates.since)
+        )
+    yield Sample(catalogue.BUDGET_TOKENS, labels, member.budget.tokens())
+    yield Sample(catalogue.INVALID_SETTINGS, labels, len(member.settings.invalid))
+    if member.link.configured:
+        yield Sample(catalogue.REDIS_UP, labels, int(member.link.up))
+    for route in list(downstream.routes):
+        yield Sample(catalogue.OLDEST_AGE, (*labels, route.topic), 0)
+        if route.retention is not None:
+            yield Sample(catalogue.RETENTION, (*labels, route.topic), route.retention)
+    for partition, feed in feeds:
+        if feed.target.downstream is downstream:
+            topic, tier = (*labels, feed.target.route.topic), feed.target.tier
+            yield Sample(catalogue.OLDEST_AGE, topic, feed.oldest_age)
+            if tier:
+                yield Sample(catalogue.RETRY_LAG, (*topic, str(tier), str(partition)), feed.lag)
+            else:
+                yield Sample(catalogue.CONSUMER_LAG, (*topic, str(partition)), feed.lag)
+
+
+def _last_error(downstream: Downstream) -> LastError | None:
+    if downstream.workers.last_failure is None:
+        return None
+    last, record = downstream.workers.last_failure
+    return LastError(
+        kind=last.kind.value, error=last.error, where=last.where, record=record, at=_time(last.at)
+    )
+
+
+def _spans(jobs: Sequence[Job]) -> list[Span]:
+    spans: list[Span] = []
+    for topic, partition, offset in sorted({job.origin for job in jobs}):
+        if spans and spans[-1][:2] == (topic, partition) and spans[-1].last == offset - 1:
+            spans[-1] = spans[-1]._replace(last=offset)
+        else:
+            spans.append(Span(topic, partition, offset, offset))
+    return spans
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)

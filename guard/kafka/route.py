@@ -1,0 +1,79 @@
+"""One origin topic: who handles it, how its records become jobs, and their copies."""
+
+import logging
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from guard.config import Config
+from guard.failures import type_name
+from guard.handler import Handler
+from guard.metrics.counts import Counts
+from guard.policy.failure import longest_wait
+from guard.policy.job import Job
+from guard.wire import dead_letter, headers
+from guard.wire.message import Message, Outgoing
+
+log = logging.getLogger("guard")
+
+
+class Route:
+    def __init__(self, topic: str, handler: Handler, config: Config, instance: str) -> None:
+        self.topic = topic
+        self.handler = handler
+        self.call = handler.call
+        self.downstream = handler.downstream(topic)
+        self.retry_topics = config.retry_topics(topic, handler)
+        self.dead_letter_topic = config.dead_letter_topic(topic)
+        self.counts = Counts()
+        self.retention: float | None = None
+        self._config = config
+        self._instance = instance
+
+    def jobs(self, records: list[Message], tier: int) -> list[Job]:
+        if not tier:
+            return [Job(record, record.offset) for record in records]
+        now, clock = time.time(), time.monotonic()
+        longest = longest_wait(self.handler.retry)
+        jobs = []
+        for record in records:
+            hop = headers.read_hop(record)
+            # Groups share a retry topic when its template has no {group}.
+            if hop.group in (None, self._config.group):
+                job = Job(hop.original, record.offset)
+                job.attempt, job.redrives = hop.attempt, hop.redrives
+                # A damaged header or a wrong clock must not park a record for years.
+                written = min(now, record.timestamp / 1000)
+                due = min(max(hop.due / 1000, written), written + longest)
+                job.due = clock + due - now
+                jobs.append(job)
+        return jobs
+
+    def copies(self, job: Job) -> Iterator[Outgoing]:
+        """What to publish for a record that leaves, and then smaller forms of it."""
+        failure, group = job.failure, self._config.group
+        if way := job.way_out:
+            due = round((failure.at + way.delay) * 1000)
+            hop = headers.Hop(job.record, group, way.attempt, due, job.redrives)
+            return iter([headers.retry_record(self.retry_topics[way.tier - 1], hop)])
+        letter = dead_letter.DeadLetter(
+            job.record,
+            group,
+            self._instance,
+            attempts=job.attempt,
+            redrives=job.redrives,
+            failed_at=datetime.fromtimestamp(failure.at, UTC),
+            kind=failure.kind.value,
+            error=failure.error,
+            reason=self._redacted(failure.reason),
+            trace=self._redacted(failure.trace),
+        )
+        return dead_letter.forms(self.dead_letter_topic, letter, self._config.dead_letters.format)
+
+    def _redacted(self, text: str) -> str:
+        redact = self._config.dead_letters.redact
+        try:
+            return redact(text).encode().decode() if redact else text
+        except Exception as error:
+            log.error("dead_letters.redact failed with %s; the text is withheld", type_name(error))
+            return "(withheld)"

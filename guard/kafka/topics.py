@@ -1,0 +1,170 @@
+"""Checks that the topics a route needs exist, and creates them if it may."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from guard import values
+from guard.config import Config
+from guard.errors import StartupError
+from guard.kafka import clients
+from guard.kafka.route import Route
+from guard.options import DAY
+from guard.policy.failure import longest_wait
+
+log = logging.getLogger("guard")
+
+ASK_TIMEOUT = 10.0
+DEFAULT_LARGEST = 1_048_588
+"""Kafka's default `max.message.bytes`."""
+HEADROOM = 64 * 1024
+"""More than the guard's headers, the reason and the stack trace take."""
+DEAD_LETTER_RETENTION = 30 * DAY
+RETRY_RETENTION = 14 * DAY
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the guard's topics take after."""
+
+    partitions: int
+    replicas: int
+    largest: int = DEFAULT_LARGEST
+    retention: float | None = None
+
+
+def retry_settings(largest: int, wait: float = 0) -> dict[str, str]:
+    return _settings(RETRY_RETENTION + wait, largest + HEADROOM)
+
+
+def dead_letter_settings(largest: int) -> dict[str, str]:
+    # base64 makes a value a third larger, and an envelope holds the key twice.
+    return _settings(DEAD_LETTER_RETENTION, 2 * largest + HEADROOM)
+
+
+def _settings(retention: float, largest: int) -> dict[str, str]:
+    return {
+        "cleanup.policy": "delete",
+        "retention.ms": str(round(retention * 1000)),
+        "retention.bytes": "-1",
+        "max.message.bytes": str(min(largest, 2**31 - 1)),
+    }
+
+
+class Admin:
+    """The few admin calls that the guard makes. Each raises `StartupError` when it fails."""
+
+    def __init__(self, cluster: clients.Cluster) -> None:
+        self._cluster = cluster
+        self._client = cluster.client(AIOKafkaAdminClient)
+
+    async def start(self) -> None:
+        await self._cluster.start(self._client)
+
+    async def stop(self) -> None:
+        await clients.close(self._client.close())
+
+    async def names(self) -> set[str]:
+        """Asking for a topic by name could make the broker create it."""
+        return set(await self._ask(self._client.list_topics))
+
+    async def source(self, topic: str) -> Source:
+        (described,) = await self._ask(lambda: self._client.describe_topics([topic]))
+        partitions = described["partitions"]
+        settings = await self.settings(topic)
+        retention = int(settings.get("retention.ms", -1))
+        expires = retention >= 0 and "delete" in settings.get("cleanup.policy", "")
+        return Source(
+            partitions=max(1, len(partitions)),
+            replicas=min((len(partition["replicas"]) for partition in partitions), default=1),
+            largest=int(settings.get("max.message.bytes", DEFAULT_LARGEST)),
+            retention=retention / 1000 if expires else None,
+        )
+
+    async def settings(self, topic: str) -> dict[str, str]:
+        """Empty where the ACLs or the broker do not allow the question."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic)
+        try:
+            (response,) = await self._ask(lambda: self._client.describe_configs([resource]))
+        except StartupError:
+            return {}
+        return {entry[0]: entry[1] for entry in response.resources[0][4] if entry[1] is not None}
+
+    async def create(self, topic: str, like: Source, settings: Mapping[str, str]) -> None:
+        new = NewTopic(topic, like.partitions, like.replicas, topic_configs=dict(settings))
+        try:
+            response = await self._ask(lambda: self._client.create_topics([new]))
+            _, code, *detail = response.topic_errors[0]
+        except AttributeError:  # What aiokafka raises for a cluster that has no controller.
+            code, detail = errors.NotControllerError.errno, []
+        if code not in (0, errors.TopicAlreadyExistsError.errno):
+            raise StartupError(
+                f"cannot create the topic {topic} ({errors.for_code(code).__name__}: "
+                f"{''.join(filter(None, detail))}): create what `guard topics` lists, "
+                "and pass create_topics=False"
+            )
+        # Brokers learn of a new topic a moment after the controller has answered.
+        for _ in range(50):
+            if topic in await self.names():
+                break
+            await asyncio.sleep(0.1)
+        log.info("Created the topic %s", topic)
+
+    async def _ask(self, call: Callable[[], Awaitable[Any]], tries: int = 5) -> Any:
+        """aiokafka asks a broker at random, and that one may be down."""
+        try:
+            async with asyncio.timeout(ASK_TIMEOUT):
+                return await call()
+        except (errors.KafkaError, OSError) as error:
+            if tries > 1 and getattr(error, "retriable", False):
+                await asyncio.sleep(0.1)
+                return await self._ask(call, tries - 1)
+            servers = ",".join(self._cluster.servers)
+            raise StartupError(
+                f"the broker at {servers} does not answer ({type(error).__name__})"
+            ) from error
+
+
+async def prepare(admin: Admin, route: Route, config: Config, existing: set[str]) -> None:
+    """Adds what it creates to `existing`."""
+    if route.topic not in existing:
+        raise StartupError(
+            f"the topic {route.topic} does not exist, or this user may not describe it: "
+            f"create it, or correct the name{values.suggestion(route.topic, existing)}"
+        )
+    source = await admin.source(route.topic)
+    route.retention = source.retention
+    retry = retry_settings(source.largest, longest_wait(route.handler.retry))
+    needed = dict.fromkeys(route.retry_topics, retry)
+    needed[route.dead_letter_topic] = dead_letter_settings(source.largest)
+    for topic, settings in needed.items():
+        if topic in existing:
+            _check(topic, await admin.settings(topic), route.topic, source)
+        elif config.create_topics:
+            await admin.create(topic, source, settings)
+            existing.add(topic)
+        else:
+            raise StartupError(
+                f"the topic {topic} does not exist and create_topics is False: "
+                "create it (`guard topics` lists all that are needed)"
+            )
+
+
+def _check(topic: str, settings: Mapping[str, str], origin: str, source: Source) -> None:
+    if "compact" in settings.get("cleanup.policy", ""):
+        raise StartupError(
+            f"the topic {topic} is compacted, which would delete failed records that share a "
+            "key: set its cleanup.policy to delete"
+        )
+    needed = source.largest + HEADROOM
+    if int(settings.get("max.message.bytes", needed)) < needed:
+        log.warning(
+            "The largest records of %s would not fit in %s: raise its max.message.bytes to %d",
+            *(origin, topic, needed),
+        )

@@ -1,0 +1,1 @@
+"""The metrics: their catalogue, the counts behind them, and how Prometheus gets them."""

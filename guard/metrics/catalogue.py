@@ -1,0 +1,130 @@
+"""Every metric that the guard publishes. The docs and the dashboards are checked against it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    type: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+    merge: Literal["sum", "max", "min"] = "sum"
+    """How the values of several replicas combine."""
+    buckets: tuple[float, ...] = ()
+
+
+_TOPIC = ("group", "downstream", "topic")
+_DOWNSTREAM = ("group", "downstream")
+
+RECORDS = Metric(
+    "guard_records_total",
+    "counter",
+    (*_TOPIC, "outcome"),
+    "Deliveries finished: succeeded, skipped, retried (sent to a retry topic) or dead_lettered.",
+)
+DEAD_LETTERS = Metric(
+    "guard_dead_letters_total",
+    "counter",
+    (*_TOPIC, "kind"),
+    "Dead letters that the broker acknowledged, by the kind of their last failure.",
+)
+FAILURES = Metric(
+    "guard_failures_total",
+    "counter",
+    (*_TOPIC, "kind", "error"),
+    "Failed calls, probes included. Past 20 error types for a topic, the rest are other.",
+)
+EXPIRED = Metric(
+    "guard_records_expired_total",
+    "counter",
+    _TOPIC,
+    "Offsets that retention deleted before they were read.",
+)
+CONSUMER_LAG = Metric(
+    "guard_consumer_lag",
+    "gauge",
+    (*_TOPIC, "partition"),
+    "Offsets from the oldest unfinished record to the partition's end. True while paused.",
+    "max",
+)
+RETRY_LAG = Metric(
+    "guard_retry_lag",
+    "gauge",
+    (*_TOPIC, "tier", "partition"),
+    "The same for a retry topic, records that are not yet due included.",
+    "max",
+)
+OLDEST_AGE = Metric(
+    "guard_oldest_record_age_seconds",
+    "gauge",
+    _TOPIC,
+    "Age of the oldest unfinished record. A retry record ages from its due time.",
+    "max",
+)
+RETENTION = Metric(
+    "guard_topic_retention_seconds",
+    "gauge",
+    _TOPIC,
+    "The topic's retention.ms at start. Absent when it is unlimited or may not be read.",
+    "min",
+)
+BREAKER_STATE = Metric(
+    "guard_breaker_state",
+    "gauge",
+    (*_DOWNSTREAM, "state"),
+    "1 for the state that the breaker is in: closed, open or half_open.",
+    "max",
+)
+PAUSED = Metric(
+    "guard_paused",
+    "gauge",
+    (*_DOWNSTREAM, "reason"),
+    "1 for each reason that stops dispatch.",
+    "max",
+)
+BUDGET_TOKENS = Metric(
+    "guard_budget_tokens",
+    "gauge",
+    _DOWNSTREAM,
+    "Tokens in the group's bucket, or in this replica's while Redis is away.",
+    "min",
+)
+REDIS_UP = Metric(
+    "guard_redis_up",
+    "gauge",
+    _DOWNSTREAM,
+    "1 if the last call to Redis succeeded. Absent without Redis.",
+    "min",
+)
+INVALID_SETTINGS = Metric(
+    "guard_invalid_settings",
+    "gauge",
+    _DOWNSTREAM,
+    "Fields in the Redis settings that are unknown or have a bad value.",
+    "max",
+)
+ATTEMPTS = Metric(
+    "guard_attempts",
+    "histogram",
+    _TOPIC,
+    "The attempt on which a record succeeded.",
+    buckets=(1, 2, 3, 5, 10),
+)
+DURATION = Metric(
+    "guard_handler_duration_seconds",
+    "histogram",
+    _TOPIC,
+    "How long a call took, with decoding and middleware, whatever its outcome.",
+    buckets=(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+)
+UNRESOLVED = Metric(
+    "guard_dead_letters_unresolved",
+    "gauge",
+    ("group", "topic"),
+    "Archived dead letters that are neither replayed nor ignored. The console publishes it.",
+    "max",
+)
+
+CATALOGUE = tuple(value for value in list(globals().values()) if isinstance(value, Metric))

@@ -1,0 +1,34 @@
+"""/metrics, /healthz and /readyz for a process that has no web server of its own."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
+
+from prometheus_client import MetricsHandler
+
+from guard.app import Guard
+
+
+@contextmanager
+def serving(guard: Guard, host: str, port: int) -> Iterator[None]:
+    class Handler(MetricsHandler):
+        registry = guard._registry
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0].rstrip("/")
+            probes = {"/healthz": guard.alive, "/readyz": guard.ready}
+            if path == "/metrics":
+                super().do_GET()
+                return
+            self.send_response(404 if path not in probes else 200 if probes[path] else 503)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with ThreadingHTTPServer((host, port), Handler) as server:
+        threading.Thread(target=server.serve_forever, name="guard-http", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,55 @@
+"""What a replica says of itself: `Guard.status()` returns it, and Redis holds it for the fleet.
+
+It names records by their coordinates and errors by their type, and never holds a payload.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from guard.policy.failed import Span
+
+
+class LastError(BaseModel):
+    kind: str
+    error: str
+    where: str
+    record: str
+    at: datetime
+
+
+class Setting(BaseModel):
+    value: bool | int | float
+    source: Literal["code", "group", "downstream"]
+
+
+class DownstreamStatus(BaseModel):
+    topics: list[str]
+    breaker: str
+    """closed, open or half_open."""
+    paused: dict[str, datetime]
+    """Each reason that holds, and since when."""
+    tokens: float
+    lag: int
+    """On the partitions that this replica owns."""
+    retry_lag: int
+    """For the whole group."""
+    running: int
+    held: int
+    held_offsets: list[Span]
+    """In their origin topics. The list is cut when it is long; `held` counts them all."""
+    last_error: LastError | None
+    publish_error: str | None
+    settings: dict[str, Setting]
+    invalid_settings: list[str]
+
+
+class Status(BaseModel):
+    group: str
+    instance: str
+    alive: bool
+    ready: bool
+    redis_up: bool | None
+    """None without Redis."""
+    downstreams: dict[str, DownstreamStatus]
