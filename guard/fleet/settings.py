@@ -37,11 +37,16 @@ def field_name(typed: str) -> str | None:
     return _NAMES.get(_squeezed(typed))
 
 
-def read_field(typed: str, value: str) -> tuple[str, float]:
-    """Raises a `ValueError` that names the field and the fix."""
+def known_field(typed: str) -> str:
     name = field_name(typed)
     if name is None:
         raise ValueError(f"{typed[:60]!r} is not a setting{_nearest(typed)}")
+    return name
+
+
+def read_field(typed: str, value: str) -> tuple[str, float]:
+    """Raises a `ValueError` that names the field and the fix."""
+    name = known_field(typed)
     try:
         return name, SETTINGS[name](value)
     except ValueError as error:

@@ -1,0 +1,135 @@
+"""`guard release`: an operator's word that held records are bad, and not the dependency."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from guard import values
+from guard.cli.common import (
+    LOCAL_REDIS,
+    CommandError,
+    Json,
+    Prefix,
+    RedisUrl,
+    print_json,
+    printable,
+)
+from guard.cli.fleet import Downstream, Group, find, operate, title, warn
+from guard.cli.status import spans_text
+from guard.errors import ConfigError
+from guard.fleet.keys import Scope
+from guard.fleet.operator import FleetStatus, Operator
+from guard.options import checked
+from guard.policy.failed import Span
+
+WIDEST_RANGE = 1_000_000
+
+commands = typer.Typer()
+
+
+@commands.command()
+def release(
+    group: Group,
+    downstream: Downstream = None,
+    topic: Annotated[str | None, typer.Option(help="Only this origin topic.")] = None,
+    partition: Annotated[int | None, typer.Option(min=0, help="Only this partition.")] = None,
+    offsets: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIRST-LAST",
+            help="These offsets of --partition, held or not yet read. Each of the latter is "
+            "still called once, and leaves only if it fails.",
+        ),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show, and change nothing.")] = False,
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Send held records on to their retry topic or the DLT. None is dropped."""
+    bounds = None if offsets is None else checked("--offsets", _bounds, offsets)
+    if bounds and partition is None:
+        raise ConfigError("--offsets needs --partition")
+
+    async def work(operator: Operator) -> dict[Scope, list[Span]]:
+        scope = await find(operator, group, downstream)
+        fleets = await operator.status(scope.group)
+        fleets = [f for f in fleets if f.replicas and scope.downstream in (None, f.downstream)]
+        if not fleets:
+            raise CommandError(f"{title(scope)} has no live replica, so nothing is held")
+        origin = _topic(fleets, topic, needed=bool(bounds))
+        plan = {}
+        for fleet in fleets:
+            if bounds and origin and partition is not None:
+                spans = [Span(origin, partition, *bounds)] if origin in _topics(fleet) else []
+            else:
+                spans = _held(fleet, origin, partition)
+            if spans:
+                plan[Scope(scope.prefix, fleet.group, fleet.downstream)] = spans
+        for each, spans in plan.items():
+            if not dry_run:
+                await operator.release(each, spans)
+        return plan
+
+    _report(operate(redis, prefix, work), dry_run, as_json)
+
+
+def _report(plan: dict[Scope, list[Span]], dry_run: bool, as_json: bool) -> None:
+    if as_json:
+        released = [
+            {"group": scope.group, "downstream": scope.downstream, **span._asdict()}
+            for scope, spans in plan.items()
+            for span in spans
+        ]
+        print_json({"dry_run": dry_run, "released": released})
+        return
+    for scope, spans in plan.items():
+        verb = "would release" if dry_run else "released"
+        print(f"{title(scope)}: {verb} {_size(spans)}: {printable(spans_text(spans, 50))}")
+    if not plan:
+        print("No record is held.")
+
+
+def _held(fleet: FleetStatus, topic: str | None, partition: int | None) -> list[Span]:
+    spans = sorted({span for replica in fleet.replicas.values() for span in replica.held_offsets})
+    if any(_size(replica.held_offsets) < replica.held for replica in fleet.replicas.values()):
+        warn("more records are held than the replicas list: run the command again afterwards")
+    return [s for s in spans if topic in (None, s.topic) and partition in (None, s.partition)]
+
+
+def _topic(fleets: list[FleetStatus], typed: str | None, needed: bool) -> str | None:
+    known = sorted(set().union(*map(_topics, fleets)))
+    if typed is None and not needed:
+        return None
+    if typed is None and len(known) == 1:
+        return known[0]
+    if typed is None:
+        raise ConfigError(f"--offsets needs --topic, one of {', '.join(known)}")
+    name = typed.strip()
+    alike = [name] if name in known else [t for t in known if t.lower() == name.lower()]
+    if len(alike) != 1:
+        raise ConfigError(
+            f"--topic: the group does not read {name}{values.suggestion(name, known)}"
+        )
+    return alike[0]
+
+
+def _topics(fleet: FleetStatus) -> set[str]:
+    return {topic for replica in fleet.replicas.values() for topic in replica.topics}
+
+
+def _size(spans: list[Span]) -> int:
+    return sum(span.last - span.first + 1 for span in spans)
+
+
+def _bounds(text: str) -> tuple[int, int]:
+    found = re.fullmatch(
+        r"(\d{1,19})(?:\s*(?:-|\u2013|\.\.|:|to)\s*(\d{1,19}))?", text.strip().lower()
+    )
+    if not found:
+        raise ValueError(f"{text[:60]!r} is not a range of offsets, such as 100-200")
+    first, last = int(found[1]), int(found[2] or found[1])
+    if not 0 <= last - first < WIDEST_RANGE:
+        raise ValueError(f"give the lower offset first, and at most {WIDEST_RANGE} of them")
+    return first, last

@@ -1,0 +1,202 @@
+"""`guard status`: why consumption stopped, in one command."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from guard.cli import fleet as fleets
+from guard.cli.common import (
+    LOCAL_REDIS,
+    Exit,
+    Json,
+    Prefix,
+    RedisUrl,
+    print_json,
+    printable,
+    terminal,
+)
+from guard.fleet.operator import FleetStatus, Operator, Override, RedisAway
+from guard.fleet.settings import field_name
+from guard.policy.failed import Span
+from guard.status import DownstreamStatus
+
+WATCH_EVERY = 1.0
+MOST_SPANS = 8
+
+commands = typer.Typer()
+
+
+@commands.command()
+def status(
+    group: Annotated[str | None, typer.Argument(metavar="[GROUP]", help="Default: all.")] = None,
+    downstream: fleets.Downstream = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Show each downstream and its live replicas.
+
+    Exits with 3 if one is paused, has no live replica, or has an invalid setting.
+    """
+
+    async def work(operator: Operator) -> bool:
+        scope = await fleets.find(operator, group, downstream) if group else None
+        only = scope.downstream if scope else downstream
+        while True:
+            try:
+                found = await operator.status(scope.group if scope else None)
+            except RedisAway as error:
+                if not watch:
+                    raise
+                fleets.warn(str(error))
+            else:
+                found = [fleet for fleet in found if only in (None, fleet.downstream)]
+                _show(found, as_json, clear=watch)
+                if not watch:
+                    return bool(found) and not any(map(_trouble, found))
+            await asyncio.sleep(WATCH_EVERY)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        if not fleets.operate(redis, prefix, work):
+            raise typer.Exit(Exit.ATTENTION)
+
+
+def spans_text(spans: list[Span], most: int) -> str:
+    texts = [
+        f"{s.topic}[{s.partition}]@{s.first}" + (f"-{s.last}" if s.last > s.first else "")
+        for s in spans
+    ]
+    return ", ".join(texts[:most]) + (", ..." if len(texts) > most else "")
+
+
+def _show(found: list[FleetStatus], as_json: bool, clear: bool) -> None:
+    if as_json:
+        print_json([fleet.model_dump(mode="json") for fleet in found])
+        return
+    console = terminal()
+    with console:
+        if clear:
+            console.clear()
+        for fleet in found:
+            trouble = _trouble(fleet)
+            name = printable(" / ".join(filter(None, (fleet.group, fleet.downstream))))
+            verdict = (trouble, "bold red") if trouble else ("consuming", "green")
+            console.print(Text.assemble((name, "bold"), ": ", verdict))
+            for part in _details(fleet):
+                console.print(Padding(part, (0, 0, 1, 2), expand=False), soft_wrap=False)
+        if not found:
+            console.print("Redis knows of no such guard. Check --redis and --prefix.")
+
+
+def _trouble(fleet: FleetStatus) -> str:
+    replicas = list(fleet.replicas.values())
+    reasons: defaultdict[str, list[datetime]] = defaultdict(list)
+    for replica in replicas:
+        for reason, since in replica.paused.items():
+            reasons[reason].append(since)
+    found = [
+        f"paused by {reason} on {len(times)} of {len(replicas)} since {_when(min(times))}"
+        for reason, times in reasons.items()
+    ]
+    if not replicas:
+        found.append("no live replica")
+    if _problems(fleet):
+        found.append("invalid settings")
+    return "; ".join(found)
+
+
+def _details(fleet: FleetStatus) -> Iterator[RenderableType]:
+    replicas = fleet.replicas
+    lines = [f"invalid: {problem}" for problem in _problems(fleet)]
+    lines += [
+        f"operator's pause:{_note(o) or ' no reason given'}" for o in fleet.overrides if o.pauses
+    ]
+    if replicas:
+        each = replicas.values()
+        lines.append(
+            f"lag {sum(r.lag for r in each)}, retry lag {max(r.retry_lag for r in each)}, "
+            f"tokens {min(r.tokens for r in each):g}, "
+            f"topics {', '.join(sorted({topic for r in each for topic in r.topics}))}"
+        )
+    if lines:
+        yield Text("\n".join(map(printable, lines)))
+    if replicas:
+        columns = ("replica", "breaker", "lag", "running", "held", "paused by")
+        yield _table(columns, [_row(name, replica) for name, replica in replicas.items()])
+    if remarks := [line for name, replica in replicas.items() for line in _remarks(name, replica)]:
+        yield Text("\n".join(map(printable, remarks)))
+    yield _table(("setting", "value", "from"), _settings(fleet))
+
+
+def _row(name: str, replica: DownstreamStatus) -> tuple[object, ...]:
+    paused = ", ".join(f"{why} ({_span(since)})" for why, since in replica.paused.items())
+    return name, replica.breaker, replica.lag, replica.running, replica.held, paused or "-"
+
+
+def _remarks(name: str, replica: DownstreamStatus) -> Iterator[str]:
+    if last := replica.last_error:
+        where = f" at {last.where}" if last.where else ""
+        what = f"{last.error} ({last.kind}){where} on {last.record}"
+        yield f"{name} last error: {what}, {_span(last.at)} ago"
+    if replica.held:
+        yield f"{name} holds: {spans_text(replica.held_offsets, MOST_SPANS)}"
+    if replica.publish_error:
+        yield f"{name} cannot publish: {replica.publish_error}"
+
+
+def _settings(fleet: FleetStatus) -> list[tuple[object, ...]]:
+    """Replicas differ during a deploy, and then each value has a row."""
+    if not fleet.replicas:
+        return [(o.field, o.value, o.source + _note(o)) for o in fleet.overrides]
+    notes = {(field_name(o.field), o.source): _note(o) for o in fleet.overrides}
+    rows = {
+        (
+            name,
+            str(s.value).lower().removesuffix(".0"),
+            s.source + notes.get((name, s.source), ""),
+        ): 0
+        for replica in fleet.replicas.values()
+        for name, s in replica.settings.items()
+    }
+    return sorted(rows)
+
+
+def _problems(fleet: FleetStatus) -> list[str]:
+    stored = {f"{o.source}: {o.problem}" for o in fleet.overrides if o.problem}
+    return sorted(stored.union(*(replica.invalid_settings for replica in fleet.replicas.values())))
+
+
+def _note(override: Override) -> str:
+    reason = f' "{override.reason}"' if override.reason else ""
+    since = f" set {_when(override.since)}" if override.since else ""
+    return reason + since + (f", ends in {_span(override.until)}" if override.until else "")
+
+
+def _table(columns: tuple[str, ...], rows: list[tuple[object, ...]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%H:%M:%S} UTC ({_span(time)} ago)"
+
+
+def _span(time: datetime) -> str:
+    """The distance from now, in its two largest units."""
+    seconds = round(abs((datetime.now(UTC) - time).total_seconds()))
+    parts = [(seconds // 86400, "d"), (seconds // 3600 % 24, "h"), (seconds // 60 % 60, "m")]
+    return " ".join([f"{n}{unit}" for n, unit in (*parts, (seconds % 60, "s")) if n][:2]) or "0s"

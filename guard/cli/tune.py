@@ -1,0 +1,182 @@
+"""`guard set`, `unset`, `pause` and `resume`."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+import typer
+
+from guard import values
+from guard.cli.common import LOCAL_REDIS, Exit, Json, Prefix, RedisUrl, print_json, printable
+from guard.cli.fleet import Downstream, Group, find, operate, title, warn
+from guard.errors import ConfigError
+from guard.fleet import settings
+from guard.fleet.keys import Scope
+from guard.fleet.operator import FleetStatus, Operator
+from guard.options import DAY, Breaker, checked, within
+
+LONGEST_REASON = 500
+
+commands = typer.Typer()
+
+Lifetime = Annotated[
+    str | None,
+    typer.Option("--for", metavar="DURATION", help="End by itself after this long, as in 1h."),
+]
+
+
+@commands.command("set")
+def set_fields(
+    group: Group,
+    fields: Annotated[list[str], typer.Argument(metavar="FIELD=VALUE...")],
+    downstream: Downstream = None,
+    lifetime: Lifetime = None,
+    reason: Annotated[str, typer.Option(help="Shown by guard status.")] = "",
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Override settings on every replica, as in: guard set billing budget.per_second=50."""
+    _set(group, downstream, _assignments(fields), reason, lifetime, redis, prefix, as_json)
+
+
+@commands.command()
+def unset(
+    group: Group,
+    fields: Annotated[list[str], typer.Argument(metavar="FIELD...")],
+    downstream: Downstream = None,
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Remove overrides. Exits with 3 if another override of the field still holds."""
+
+    async def work(operator: Operator) -> tuple[Scope, list[str], list[FleetStatus]]:
+        scope = await find(operator, group, downstream)
+        return scope, await operator.unset(scope, fields), await _affected(operator, scope)
+
+    scope, removed, fleets = operate(redis, prefix, work)
+    if as_json:
+        print_json({"group": scope.group, "downstream": scope.downstream, "unset": removed})
+    else:
+        done = f"removed {', '.join(removed)}" if removed else f"{', '.join(fields)} was not set"
+        print(f"{title(scope)}: {printable(done)}")
+    _report_others(fleets, {settings.field_name(field): None for field in fields}, scope)
+
+
+@commands.command()
+def pause(
+    group: Group,
+    reason: Annotated[str, typer.Option(help="Why, for whoever runs guard status next.")],
+    downstream: Downstream = None,
+    lifetime: Lifetime = None,
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Stop calls until guard resume. The pause outlives restarts and rebalances."""
+    _set(group, downstream, {"paused": "true"}, reason, lifetime, redis, prefix, as_json)
+
+
+@commands.command()
+def resume(
+    group: Group,
+    downstream: Downstream = None,
+    redis: RedisUrl = LOCAL_REDIS,
+    prefix: Prefix = "guard",
+    as_json: Json = False,
+) -> None:
+    """Lift a pause. Exits with 3 if another operator's pause still holds."""
+    unset(group, ["paused"], downstream, redis, prefix, as_json)
+
+
+def _set(
+    group: str,
+    downstream: str | None,
+    fields: dict[str, str],
+    reason: str,
+    lifetime: str | None,
+    redis: str,
+    prefix: str,
+    as_json: bool,
+) -> None:
+    read = within(values.duration, 1, 365 * DAY, " s")
+    seconds = 0 if lifetime is None else checked("--for", read, lifetime)
+    if len(reason) > LONGEST_REASON:
+        raise ConfigError(f"--reason: use at most {LONGEST_REASON} characters")
+
+    async def work(operator: Operator) -> tuple[Scope, list[FleetStatus]]:
+        scope = await find(operator, group, downstream)
+        _check_cooldowns(fields, await _affected(operator, scope))
+        await operator.set(scope, fields, printable(reason.strip()), seconds)
+        return scope, await _affected(operator, scope)
+
+    scope, fleets = operate(redis, prefix, work)
+    replicas = len({instance for fleet in fleets for instance in fleet.replicas})
+    if as_json:
+        done = {"set": fields, "seconds": seconds or None, "replicas": replicas}
+        print_json({"group": scope.group, "downstream": scope.downstream} | done)
+    else:
+        listed = ", ".join(f"{name}={value}" for name, value in fields.items())
+        until = f" for {lifetime.strip()}" if lifetime else ""
+        print(f"{title(scope)}: set {listed}{until}; live replicas: {replicas}")
+    _report_others(fleets, dict(fields.items()), scope)
+
+
+def _assignments(words: list[str]) -> dict[str, str]:
+    """`a=1 b=2`, also with spaces around `=` or in a value, and `a 1` as HSET takes it."""
+    parts = re.split(r"([A-Za-z_][\w.-]*)\s*=", " ".join(words))
+    pairs = parts[1:] if len(parts) > 1 and not parts[0].strip() else words
+    if len(pairs) % 2:
+        raise ConfigError("give each setting as FIELD=VALUE, as in budget.per_second=50")
+    fields: dict[str, str] = {}
+    for typed, text in zip(pairs[::2], pairs[1::2], strict=True):
+        value = text.strip().removesuffix(",")
+        try:
+            name, _ = settings.read_field(typed, value)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        if fields.setdefault(name, value) != value:
+            raise ConfigError(f"{name} is given twice")
+    return fields
+
+
+def _check_cooldowns(fields: dict[str, str], fleets: list[FleetStatus]) -> None:
+    """The two bound each other, and only a live replica knows what its code says of them."""
+    names = ("breaker.cooldown", "breaker.max_cooldown")
+    replicas = [replica for fleet in fleets for replica in fleet.replicas.values()]
+    current = [{name: replica.settings[name].value for name in names} for replica in replicas]
+    for known in current or [{}]:
+        merged: dict[str, float | str] = {**known, **fields}
+        if all(name in merged for name in names):
+            Breaker(cooldown=merged[names[0]], max_cooldown=merged[names[1]])
+
+
+async def _affected(operator: Operator, scope: Scope) -> list[FleetStatus]:
+    return [await operator.look(scope)] if scope.downstream else await operator.status(scope.group)
+
+
+def _report_others(
+    fleets: list[FleetStatus], wanted: Mapping[str | None, str | None], scope: Scope
+) -> None:
+    """Warns of overrides at the other level that keep the change from having its effect."""
+    hindered = False
+    for fleet in fleets:
+        for other in fleet.overrides:
+            name = settings.field_name(other.field)
+            if other.problem or name not in wanted or name is None:
+                continue
+            value, in_force = wanted[name], settings.read_field(name, other.value)
+            if value is None:
+                hinders = name != "paused" or other.pauses
+            else:
+                below = other.source == "downstream" and not scope.downstream
+                hinders = below and in_force != settings.read_field(name, value)
+            if hinders:
+                place = (
+                    f"downstream {fleet.downstream}" if other.source == "downstream" else "group"
+                )
+                warn(f"{name}={other.value} still holds, from the {place}")
+                hindered = True
+    if hindered:
+        raise typer.Exit(Exit.ATTENTION)

@@ -1,0 +1,165 @@
+"""Reads and changes a fleet through Redis, for the command line and the console."""
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from guard.fleet import settings, view
+from guard.fleet.keys import Scope, read_prefix
+from guard.fleet.store import ERRORS, Store, text
+from guard.options import DAY, checked
+from guard.policy.failed import Span
+from guard.status import DownstreamStatus
+
+TIMEOUT = 5.0
+RELEASE_LIFETIME = DAY
+"""Long enough for released records to fail again in their retry topics, and go on from there."""
+
+
+class RedisAway(Exception):
+    """Redis did not answer, or refused. The message holds no password."""
+
+
+class Override(BaseModel):
+    """A field in Redis, as it was typed."""
+
+    source: str
+    field: str
+    value: str
+    reason: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    problem: str | None = None
+
+    @property
+    def pauses(self) -> bool:
+        return not self.problem and settings.read_field(self.field, self.value) == ("paused", True)
+
+
+class FleetStatus(BaseModel):
+    group: str
+    downstream: str | None
+    """None for a group that has only settings of its own."""
+    replicas: dict[str, DownstreamStatus]
+    overrides: list[Override]
+
+
+class _Note(BaseModel):
+    reason: str = ""
+    at: int | None = None
+    expires: int | None = None
+
+
+class Operator:
+    def __init__(self, redis: Any, prefix: str = "guard") -> None:
+        self.prefix = checked("prefix", read_prefix, prefix)
+        self._store = Store(redis, self.prefix, "")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._store.close()
+
+    async def scopes(self) -> list[Scope]:
+        """Each group and downstream that has settings or a live replica."""
+        prefix = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self.prefix)
+        found = set()
+        # One pass finds both `settings` and `members`.
+        keys = self._store.client.scan_iter(match=prefix + ":{*}:*[gr]s", count=10_000)
+        async with self._asking(TIMEOUT * 3):
+            async for key in keys:
+                if text(key).endswith((":settings", ":members")):
+                    found.add(Scope.of_key(self.prefix, text(key)))
+        return sorted(filter(None, found), key=lambda scope: (scope.group, scope.downstream or ""))
+
+    async def status(self, group: str | None = None) -> list[FleetStatus]:
+        scopes = [scope for scope in await self.scopes() if group in (None, scope.group)]
+        detailed = {scope.group for scope in scopes if scope.downstream}
+        return [await self.look(s) for s in scopes if s.downstream or s.group not in detailed]
+
+    async def look(self, scope: Scope) -> FleetStatus:
+        async with self._asking():
+            seen = view.read_view(await self._store.run("look", view.look_keys(scope)))
+        sources = settings.LAYERS if scope.downstream else settings.LAYERS[:1]
+        layers = zip(sources, seen.layers, strict=False)
+        return FleetStatus(
+            group=scope.group,
+            downstream=scope.downstream,
+            replicas=seen.replicas,
+            overrides=[each for source, layer in layers for each in _overrides(source, layer)],
+        )
+
+    async def set(
+        self, scope: Scope, fields: Mapping[str, str], reason: str = "", lifetime: float = 0
+    ) -> None:
+        """`fields` have their exact names and valid values. Other spellings of them are removed."""
+        typed = await self._fields(scope)
+        others = [name for name in typed if settings.field_name(name) in fields.keys() - {name}]
+        keys = [scope.key("settings"), scope.key("notes")]
+        async with self._asking():
+            arguments = json.dumps(fields), json.dumps(others), reason, round(lifetime * 1000)
+            await self._store.run("set", keys, *arguments)
+
+    async def unset(self, scope: Scope, names: Sequence[str]) -> list[str]:
+        """Removes fields in any spelling, and unknown ones as typed. Returns those it removed."""
+        typed = await self._fields(scope)
+        known = set()
+        for name in names:
+            if name not in typed:
+                known.add(checked("unset", settings.known_field, name))
+            elif exact := settings.field_name(name):
+                known.add(exact)
+        doomed = [name for name in typed if name in names or settings.field_name(name) in known]
+        keys = [scope.key("settings"), scope.key("notes")]
+        async with self._asking():
+            await self._store.run("set", keys, "{}", json.dumps(doomed), "", 0)
+        return doomed
+
+    async def release(self, scope: Scope, spans: Sequence[Span]) -> None:
+        async with self._asking():
+            listed = (json.dumps(span) for span in spans)
+            await self._store.run(
+                "release", [scope.key("releases")], RELEASE_LIFETIME * 1000, *listed
+            )
+
+    async def _fields(self, scope: Scope) -> list[str]:
+        async with self._asking():
+            return [text(name) for name in await self._store.client.hkeys(scope.key("settings"))]
+
+    @contextlib.asynccontextmanager
+    async def _asking(self, timeout: float = TIMEOUT) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(timeout):
+                yield
+        except ERRORS as error:
+            # A Sentinel's error quotes the connection's options.
+            cause = type(error).__name__ if "password=" in str(error) else str(error)
+            raise RedisAway(
+                f"Redis does not serve the request ({cause or 'no answer'}): "
+                "check --redis or GUARD_REDIS"
+            ) from None
+
+
+def _overrides(source: str, layer: settings.Layer) -> Iterator[Override]:
+    for field, value in sorted((layer.fields or {}).items()):
+        override = Override(source=source, field=field, value=value)
+        try:
+            settings.read_field(field, value)
+        except ValueError as error:
+            override.problem = str(error)
+        with contextlib.suppress(ValidationError):
+            note = _Note.model_validate_json(layer.notes.get(field, "{}"))
+            override.reason = note.reason or None
+            override.since, override.until = _time(note.at), _time(note.expires)
+        yield override
+
+
+def _time(milliseconds: int | None) -> datetime | None:
+    return None if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
