@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 
-from guard.errors import ConfigError, PermanentError, RetryLater, Skip, Throttled, TransientError
+from guard.errors import PermanentError, RetryLater, Skip, Throttled, TransientError
 from guard.policy.failure import Failure, Kind
 
 log = logging.getLogger("guard")
@@ -24,16 +24,10 @@ class HandlerTimeout(TransientError):
     """The attempt ran past the handler's `timeout`."""
 
 
-def matcher(option: str, errors: object) -> Matcher:
-    """From an exception type, several, or a predicate."""
-    if callable(errors) and not isinstance(errors, type):
-        return _guarded(option, errors)
-    listed = tuple(errors) if isinstance(errors, list | tuple | set | frozenset) else (errors,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in listed):
-        raise ConfigError(
-            f"{option}: pass an exception class, a tuple of them, or a function of the exception"
-        )
-    return lambda error: isinstance(error, listed)
+def matcher(option: str, errors: tuple[type[BaseException], ...] | Matcher) -> Matcher:
+    if isinstance(errors, tuple):
+        return lambda error: isinstance(error, errors)
+    return _guarded(option, errors)
 
 
 def classify(

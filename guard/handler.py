@@ -130,9 +130,15 @@ def _instance_of(kind: type) -> Callable[[object], object]:
 
 
 def _errors(value: object) -> object:
+    """An exception type, several, or a predicate."""
     if _is_async(value):
         raise ValueError("a predicate cannot be async")
-    return () if value is None else value
+    if callable(value) and not isinstance(value, type):
+        return value
+    listed = tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in listed):
+        raise ValueError("pass an exception class, a tuple of them, or a function of the exception")
+    return listed
 
 
 def _health_check(value: object) -> object:

@@ -139,17 +139,19 @@ class Downstream:
         unpaid = self.scheduler.failed_records.unpaid
         while True:
             asked = len(unpaid)
-            granted = await self.member.budget.take(asked) if asked else 0
-            if asked or Reason.BUDGET in self.scheduler.gates.since:
-                self.scheduler.grant(granted, asked, monotonic())
-                self.changed()
+            if not asked:
+                await self._till.wait()
+                continue
+            granted = await self.member.budget.take(asked)
+            self.scheduler.grant(granted, asked, monotonic())
+            self.changed()
             if granted < asked:
                 # Not longer, since the settings may change and other replicas earn tokens too.
                 await asyncio.sleep(
                     min(max(1 / self.scheduler.limits.budget.per_second, 0.01), 0.2)
                 )
-            elif not unpaid:
-                await self._till.wait()
+            else:
+                await asyncio.sleep(0)
 
     def _log_pauses(self) -> None:
         reasons = self.scheduler.gates.since.keys()

@@ -79,8 +79,7 @@ class Scheduler:
     def forget_revoked(self, now: float) -> None:
         """Gives up their copies too: the next owner reads these records again."""
         self.failed_records.forget(lambda job: job.lane.partition.revoked)
-        if not self.failed_records.unpaid:
-            self.pause(Reason.BUDGET, False, now)
+        self._refresh(now)
 
     # Calls start and end.
 
@@ -164,9 +163,9 @@ class Scheduler:
 
     def grant(self, tokens: int, asked: int, now: float) -> None:
         self.failed_records.pay(tokens)
-        # Refused once, the budget counts as empty until all who wait have been paid.
-        empty = tokens < asked or Reason.BUDGET in self.gates.since
-        self.pause(Reason.BUDGET, empty and bool(self.failed_records.unpaid), now)
+        if tokens < asked:
+            self.gates.set(Reason.BUDGET, True, now)
+        self._refresh(now)
 
     def published(self, job: Job) -> None:
         """The broker has acknowledged the record's copy."""
@@ -288,6 +287,8 @@ class Scheduler:
         self.pause(Reason.BREAKER, not closed, now)
 
     def _refresh(self, now: float) -> None:
+        if not self.failed_records.unpaid:
+            self.gates.set(Reason.BUDGET, False, now)
         if self._round and not self._round.probe and self._round.pick() is None:
             tried, self._round = self._round.tried, None
             self.postpone_probing(now, None if tried else 0)

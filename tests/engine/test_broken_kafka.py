@@ -1,0 +1,105 @@
+"""A broker or a topic that is not there: at the start, and later."""
+
+import asyncio
+import socket
+
+import pytest
+
+from guard import Guard, PermanentError, StartupError
+from guard.testing.servers import ApacheKafka
+from tests.support import Broker, eventually
+
+pytestmark = pytest.mark.apache
+
+
+async def refuse(value: bytes):
+    raise PermanentError
+
+
+def refusing(broker, **options):
+    guard = broker.guard(**options)
+    guard.handler(broker.topic)(refuse)
+    return guard
+
+
+def publish_error(guard):
+    return next(iter(guard.status().downstreams.values())).publish_error or ""
+
+
+async def test_an_unreachable_broker():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        guard = Guard("billing", kafka=f" PLAINTEXT://{address} ")
+        guard.handler("orders")(refuse)
+        with pytest.raises(StartupError, match=f"cannot connect to Kafka at {address}"):
+            await guard.run()
+    assert not guard.alive
+
+
+async def test_a_missing_topic(broker):
+    await broker.create(f"{broker.topic}s")
+    with pytest.raises(StartupError, match=f"does not exist.*did you mean {broker.topic}s"):
+        async with refusing(broker):
+            pass
+
+
+async def test_a_missing_topic_that_may_not_be_created(broker):
+    await broker.create()
+    with pytest.raises(StartupError, match=f"{broker.retry_topic()} does not exist and create_"):
+        await refusing(broker, create_topics=False).run()
+
+
+async def test_a_compacted_dlt(broker):
+    await broker.create()
+    await broker.create(broker.dlt, settings={"cleanup.policy": "compact"})
+    with pytest.raises(StartupError, match="is compacted"):
+        await refusing(broker).run()
+
+
+@pytest.mark.parametrize("create_topics", [False, True])
+async def test_a_dlt_that_goes_missing(broker, create_topics):
+    for topic in (broker.topic, broker.retry_topic(), broker.dlt):
+        await broker.create(topic)
+
+    async def gone():
+        return broker.dlt not in await broker.admin.list_topics()
+
+    async with refusing(broker, create_topics=create_topics) as guard:
+        await broker.admin.delete_topics([broker.dlt])
+        await eventually(gone)
+        await broker.produce([b"x"])
+        if not create_topics:
+            await eventually(lambda: f"{broker.dlt} does not exist" in publish_error(guard))
+            assert await broker.committed() == {0: 0}
+            await broker.create(broker.dlt)
+        await eventually(lambda: broker.metric("guard_dead_letters_total") == 1)
+
+    assert len(await broker.read(broker.dlt)) == 1
+    assert await broker.committed() == {0: 1}
+
+
+async def test_with_the_broker_down_records_are_held_and_shutdown_ends(name):
+    with ApacheKafka() as kafka:
+        async with Broker(kafka.bootstrap, name) as broker:
+            await broker.create()
+            await broker.produce([b"x"])
+        guard, called, killed = broker.guard(), asyncio.Event(), asyncio.Event()
+
+        @guard.handler(broker.topic)
+        async def handle(value: bytes):
+            called.set()
+            await killed.wait()
+            raise PermanentError
+
+        async with guard:
+            await called.wait()
+            await asyncio.to_thread(kafka.kill, 0)
+            killed.set()
+            await eventually(lambda: "does not answer" in publish_error(guard))
+            assert guard.alive
+        assert broker.metric("guard_dead_letters_total") == 0
+
+        await asyncio.to_thread(kafka.restart, 0)
+        async with guard, Broker(kafka.bootstrap, name) as broker:
+            assert len(await broker.wait_for(broker.dlt, 1)) == 1

@@ -1,0 +1,115 @@
+"""Options as people type them, and the errors for those that are wrong."""
+
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+import redis
+
+from guard import (
+    Breaker,
+    Budget,
+    ConfigError,
+    DeadLetters,
+    Guard,
+    Retry,
+    Throttled,
+    exponential,
+)
+
+
+async def handle(value: bytes): ...
+
+
+async def other(value: bytes): ...
+
+
+def guard(**options):
+    return Guard("billing", **{"kafka": "127.0.0.1:9092"} | options)
+
+
+@pytest.mark.parametrize(
+    "typed", [90, 90.0, "90", "90s", " 90 S ", "1.5m", "1m30s", "1 min 30 sec", timedelta(0, 90)]
+)
+def test_durations(typed):
+    assert Retry(topics=[typed]).topics == (90,)
+
+
+def test_exponential_lists():
+    assert exponential("1s", 5, cap="10s") == [1, 2, 4, 8, 10]
+    assert exponential(0.5, 3, factor=10) == [0.5, 5, 50]
+
+
+def test_throttled_takes_a_retry_after_header_as_it_comes():
+    date = format_datetime(datetime.now(UTC) + timedelta(minutes=30), usegmt=True)
+
+    assert Throttled(after="120").after == 120
+    assert 1500 < Throttled(after=date).after <= 1800
+    assert [Throttled(after).after for after in (None, "soon", "9d")] == [1, 1, 3600]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Retry(topics="3m"), "not a list of delays"),
+        (lambda: Retry(topics=["3 fortnights"]), "not a duration"),
+        (lambda: Retry(blocking=[-1]), "not a duration"),
+        (lambda: Retry(topics=["8d"]), "not between"),
+        (lambda: Retry(topics=range(40)), "at most 32"),
+        (lambda: Budget(per_second=0), "budget.per_second"),
+        (lambda: Budget(burst="1,000"), "ambiguous"),
+        (lambda: Budget(burst="1.000"), "ambiguous"),
+        (lambda: Budget(ratio=float("nan")), "finite"),
+        (lambda: Breaker(failure_rate=50), "not between"),
+        (lambda: Breaker(cooldown="1m"), "set both"),
+        (lambda: DeadLetters("{origin}.DLT"), "the fields are"),
+        (lambda: DeadLetters("dead letters"), "legal topic name"),
+        (lambda: DeadLetters(format="json"), "envelope, raw"),
+        (lambda: guard(kafka=""), "give the brokers"),
+        (lambda: guard(retry_topic="retry"), "needs {topic}"),
+        (lambda: guard(timout=5), "did you mean timeout"),
+        (lambda: guard(retry=3), r"pass Retry\("),
+        (lambda: guard(ordering="fifo"), "partition, key, none, strict"),
+        (lambda: guard(concurrency=0), "concurrency"),
+        (lambda: guard(retry_on="TimeoutError"), "exception class"),
+        (lambda: guard(health_check=lambda: True), "async def"),
+        (lambda: guard(redis=redis.Redis()), "redis.asyncio"),
+        (lambda: guard(redis="http://:secret@127.0.0.1"), "must start with redis://(?!.*secret)"),
+        (lambda: guard(consumer_options={"enable.auto.commit": True}), "remove enable.auto"),
+        (lambda: guard(consumer_options={"value_deserializer": str}), "decode="),
+        (lambda: guard(producer_options={"acks": 1}), "acks=all"),
+        (lambda: guard(kafka_options={"linger_ms": 5}), "belongs in producer_options"),
+        (lambda: guard(kafka_options={"sasl_username": "u"}), "mean sasl_plain_username"),
+        (lambda: guard().handler(handle), "name the topic"),
+        (lambda: guard().handler("a b")(handle), "not a topic name"),
+        (lambda: guard().handler("t")(lambda value: None), "async def"),
+        (lambda: guard().handler("t", ordering="Strict")(handle), "takes no retry topics"),
+        (lambda: guard().handler("common.dead-letter")(handle), "also takes the failed"),
+    ],
+)
+def test_a_wrong_option_names_its_cause(make, message):
+    with pytest.raises(ConfigError, match=message):
+        make()
+
+
+def test_two_handlers_on_one_topic():
+    app = guard()
+    assert app.handler("orders")(handle) is handle
+
+    with pytest.raises(ConfigError, match="two handlers, handle and other"):
+        app.handler(" orders ")(other)
+
+
+def test_handlers_of_one_downstream_must_agree():
+    app = guard(downstream="payments")
+    app.handler("a", budget=Budget(burst=5))(handle)
+    app.handler("b")(other)
+    app.handler("c", budget=Budget(burst=5))(other)
+
+    with pytest.raises(ConfigError, match="disagree on budget"):
+        app.handler("d", budget=Budget(burst=6))(other)
+
+
+async def test_a_guard_without_handlers_does_not_run():
+    with pytest.raises(ConfigError, match="no handlers"):
+        await guard().run()
