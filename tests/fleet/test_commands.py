@@ -1,0 +1,162 @@
+"""The operator's commands, against running guards."""
+
+import json
+
+import pytest
+
+from guard import Budget, Retry, TransientError
+from tests.fleet.replicas import command, reports
+from tests.support import eventually
+
+pytestmark = pytest.mark.apache
+
+
+class Service:
+    def __init__(self, broker, redis, bad=(), **options):
+        self.bad, self.calls, self.redis, self.group = bad, [], redis, broker.group
+        self.guard = broker.guard(redis=redis, downstream="payments", **options)
+        self.guard.handler(broker.topic)(self.handle)
+
+    async def handle(self, value: int):
+        self.calls.append(value)
+        if value in self.bad:
+            raise TransientError("s3cret")
+
+    @property
+    def state(self):
+        return self.guard.status().downstreams["payments"]
+
+    async def run(self, name, *words, code=0):
+        result = await command(name, self.group, *words, redis=self.redis)
+        assert result.returncode == code, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    async def reports_held(self, count):
+        return [report.held for report in await reports(self.redis, self.group)] == [count]
+
+
+async def test_status_says_why_consumption_stopped(broker, redis_url):
+    await broker.create()
+    await broker.produce(range(6))
+    service = Service(broker, redis_url, bad=range(6))
+    async with service.guard:
+        await service.run("set", "budget.ratio = 30%", "--reason", "[red]\x1b[2J")
+        await eventually(lambda: service.reports_held(6))
+        await eventually(lambda: service.state.settings["budget.ratio"].value == 0.3)
+        text = await service.run("status", code=3)
+        (fleet,) = json.loads(await service.run("status", "--json", code=3))
+
+    for part in (
+        f"{broker.group} / payments: paused by breaker on 1 of 1 since",
+        "lag 6, retry lag 0, tokens 100",
+        "last error: guard.TransientError (transient) at test_commands.py",
+        f"holds: {broker.topic}[0]@0-5",
+        'group "[red]\\x1b[2J"',
+    ):
+        assert part in text
+    assert "s3cret" not in text and "\x1b" not in text
+    (replica,) = fleet["replicas"].values()
+    assert replica["settings"]["budget.ratio"] == {"value": 0.3, "source": "group"}
+    assert replica["settings"]["concurrency"] == {"value": 16, "source": "code"}
+    assert "no live replica" in await service.run("status", code=3)
+
+
+async def test_a_pause_holds_before_the_first_call_and_through_a_restart(broker, redis_url):
+    await broker.create()
+    await broker.produce(range(10))
+    service = Service(broker, redis_url)
+    assert "knows no group" in await service.run("pause", "--reason", "migration")
+    await service.run("pause", "--downstream", "payments", "--reason", "another")
+
+    for _ in range(2):
+        async with service.guard:
+            await eventually(lambda: service.state.lag == 10)
+            assert list(service.state.paused) == ["operator"]
+    async with service.guard:
+        assert '"migration"' in await service.run("status", code=3)
+        assert "from the downstream payments" in await service.run("resume", code=3)
+        assert service.calls == []
+        await service.run("resume", "-d", " Payments ")
+        await eventually(lambda: len(service.calls) == 10)
+        assert "consuming" in await service.run("status")
+
+
+async def test_a_timed_override_gives_way_to_the_one_under_it(broker, redis_url):
+    await broker.create()
+    service, seen = Service(broker, redis_url), []
+
+    def concurrency(value):
+        seen.append(service.state.settings["concurrency"].value)
+        return seen[-1] == value
+
+    async with service.guard:
+        await service.run("set", "concurrency=4")
+        await eventually(lambda: concurrency(4))
+        await service.run("set", "Concurrency", "2", "--for", "5s")
+        await eventually(lambda: concurrency(2))
+        await eventually(lambda: concurrency(4))
+        assert json.loads(await service.run("unset", "CONCURRENCY", "--json"))["unset"]
+        await eventually(lambda: concurrency(16))
+        assert "set both" in await service.run("set", "breaker.cooldown=1m", code=2)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["set", "g", "budget.burst=1,000"], "ambiguous"),
+        (["set", "g", "concurrency=2", "burst=5"], "did you mean budget.burst"),
+        (["set", "g", "concurrency=2", "--for", "soon"], "not a duration"),
+        (["unset", "g", "pasued"], "did you mean paused"),
+        (["release", "g", "--offsets", "5-1", "--partition", "0"], "lower offset first"),
+    ],
+)
+async def test_bad_input_changes_nothing(own_redis, words, message):
+    result = await command(*words, redis=own_redis.url)
+
+    assert result.returncode == 2 and message in result.stderr
+    assert own_redis.command("DBSIZE") == 0
+
+
+async def test_release_sends_held_records_on_through_their_retries(broker, redis_url):
+    await broker.create()
+    await broker.produce(range(8))
+    service = Service(broker, redis_url, bad=range(8), retry=Retry(topics=[0]))
+    async with service.guard:
+        await eventually(lambda: service.reports_held(8))
+        assert f"would release 8: {broker.topic}[0]@0-7" in await service.run(
+            "release", "--dry-run"
+        )
+        assert service.state.held == 8
+
+        await service.run("release")
+        letters = await broker.wait_for(broker.dlt, 8)
+        assert service.state.breaker == "closed"
+
+    assert sorted(json.loads(x.value)["original_offset"] for x in letters) == list(range(8))
+    assert len(await broker.read(broker.retry_topic())) == 8
+
+
+async def test_release_covers_a_run_longer_than_the_buffer(broker, redis_url):
+    await broker.create()
+    await broker.produce(range(3010))
+    options = {"retry": Retry(), "budget": Budget(per_second=10_000, burst=1000)}
+    service = Service(broker, redis_url, bad=range(3000), **options)
+    async with service.guard:
+        await eventually(lambda: "breaker" in service.state.paused)
+        await service.run("release", "--partition", "0", "--offsets", "0 - 3005")
+        await eventually(lambda: service.state.lag == 0)
+
+    letters = await broker.read(broker.dlt)
+    assert sorted(json.loads(x.value)["original_offset"] for x in letters) == list(range(3000))
+
+
+async def test_topics_lists_what_an_app_needs():
+    result = await command("topics", "examples.quickstart:guard", "--json")
+
+    assert {need["name"]: "Write" in need["acls"] for need in json.loads(result.stdout)} == {
+        "order.completed": False,
+        "retry.billing.1.order.completed": True,
+        "common.dead-letter": True,
+        "billing": False,
+        "billing-retry": False,
+    }

@@ -1,0 +1,114 @@
+"""Replicas in an outage act as one."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+
+from guard import Breaker, Retry, TransientError
+from tests.fleet.replicas import reports, settled
+from tests.support import eventually
+
+pytestmark = pytest.mark.apache
+
+
+class Replica:
+    def __init__(self, broker, redis, group=None, up=True, **options):
+        self.up, self.failed, self.succeeded = up, [], []
+        self.guard = broker.guard(group, redis=redis, retry=Retry(), **options)
+        self.guard.handler(broker.topic)(self.handle)
+
+    async def handle(self, value: int):
+        (self.succeeded if self.up else self.failed).append(time.monotonic())
+        if not self.up:
+            raise TransientError
+
+    @property
+    def open(self):
+        return all("breaker" in each.paused for each in self.guard.status().downstreams.values())
+
+
+@asynccontextmanager
+async def running(replicas):
+    tasks = [asyncio.create_task(replica.guard.run()) for replica in replicas]
+    try:
+        await eventually(lambda: all(replica.guard.ready for replica in replicas))
+        yield
+    finally:
+        for replica in replicas:
+            replica.guard.stop()
+        await asyncio.gather(*tasks)
+
+
+async def outage(broker, redis, breaker, seconds):
+    """One replica beside twenty. Returns their probes, and how long after the first success the
+    last of the twenty had one."""
+    await broker.create(partitions=20)
+    await broker.create(broker.dlt)
+    lone = Replica(broker, redis, f"{broker.group}-lone", up=False, breaker=breaker)
+    fleet = [Replica(broker, redis, up=False, breaker=breaker) for _ in range(20)]
+    async with running([lone, *fleet]):
+        await eventually(lambda: settled(broker, 20))
+        await broker.produce(range(4000), partition=lambda n: n % 20)
+        await eventually(lambda: all(replica.open for replica in [lone, *fleet]))
+        start = time.monotonic()
+        await asyncio.sleep(seconds)
+        one, twenty = (
+            sum(at >= start for replica in group for at in replica.failed)
+            for group in ([lone], fleet)
+        )
+        for replica in fleet:
+            replica.up = True
+        await eventually(lambda: all(replica.succeeded for replica in fleet))
+    firsts = [replica.succeeded[0] for replica in fleet]
+    return one, twenty, max(firsts) - min(firsts)
+
+
+async def test_twenty_replicas_probe_about_as_often_as_one(broker, redis_url):
+    one, twenty, _ = await outage(broker, redis_url, Breaker(cooldown=1, max_cooldown=2), 12)
+
+    assert 0 < twenty <= 2 * one
+
+
+async def test_one_probe_that_succeeds_ends_every_cooldown(broker, redis_url):
+    await broker.create(partitions=2)
+    eager = Replica(broker, redis_url, up=False)
+    patient = Replica(
+        broker, redis_url, up=False, breaker=Breaker(cooldown="1h", max_cooldown="1h")
+    )
+    async with running([eager, patient]):
+        await eventually(lambda: settled(broker, 2))
+        await broker.produce(range(400), partition=lambda n: n % 2)
+        await eventually(lambda: eager.open and patient.open)
+        eager.up = patient.up = True
+        await eventually(lambda: len(patient.succeeded) == 200)
+
+
+async def test_a_replica_that_starts_while_most_are_open_starts_open(broker, redis_url):
+    await broker.create(partitions=3)
+    options = {"up": False, "breaker": Breaker(cooldown="1h", max_cooldown="1h")}
+    *old, new = [Replica(broker, redis_url, **options) for _ in range(3)]
+
+    async def both_say_so():
+        return [r.breaker for r in await reports(redis_url, broker.group)] == ["open"] * 2
+
+    async with running(old):
+        await eventually(lambda: settled(broker, 2))
+        await broker.produce(range(300), partition=lambda n: n % 3)
+        await eventually(both_say_so)
+        async with running([new]):
+            await eventually(lambda: new.guard.status().downstreams[broker.topic].lag == 100)
+            assert new.open and new.failed == []
+
+
+async def test_one_sick_replica_pauses_no_healthy_one(broker, redis_url):
+    await broker.create(partitions=2)
+    await broker.produce(range(2000), partition=lambda n: n % 2)
+    sick, healthy = Replica(broker, redis_url, up=False), Replica(broker, redis_url)
+
+    async with running([sick]):
+        await eventually(lambda: sick.open)
+        async with running([healthy]):
+            await eventually(lambda: len(healthy.succeeded) == 1000)
+            assert sick.open and not healthy.open
