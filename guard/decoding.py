@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from aiokafka import ConsumerRecord
 from pydantic import PydanticUserError, TypeAdapter
 
 from guard.errors import ConfigError, PermanentError
@@ -36,6 +37,11 @@ def argument(function: Callable[..., object], decode: Callable[[bytes], object] 
                 "Record[...], or pass decode=: the annotation picks the decoding"
             )
         annotation = Any
+    if ConsumerRecord in (annotation, typing.get_origin(annotation)):
+        raise ConfigError(
+            f"{name}: annotate Record[bytes] in place of ConsumerRecord; it has the same value, "
+            "key, headers, topic, partition and offset"
+        )
     wants_record = Record in (annotation, typing.get_origin(annotation))
     if wants_record:
         annotation = next(iter(typing.get_args(annotation)), bytes | None)
