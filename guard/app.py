@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Protocol, Self, TypeVar, Unpack
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from prometheus_client import REGISTRY, CollectorRegistry
@@ -24,6 +24,16 @@ from guard.status import Status
 from guard.wire import names
 
 F = TypeVar("F", bound=Callable[[Any], Awaitable[object]])
+
+
+class Framework(Protocol):
+    """Another library that has handlers of its own for a guard, and starts and stops it."""
+
+    name: str
+
+    def added_to(self, subscriptions: Subscriptions) -> Subscriptions:
+        """Asked late, because a router can still rename a topic after its handler is declared."""
+        ...
 
 
 class Guard:
@@ -66,7 +76,8 @@ class Guard:
         )
         self._defaults = read_options(defaults)
         self._registry = registry
-        self._subscriptions = Subscriptions()
+        self._registered = Subscriptions()
+        self._framework: Framework | None = None
         self._engine: Engine | None = None
         self._background: asyncio.Task[None] | None = None
 
@@ -80,7 +91,7 @@ class Guard:
         def register(function: F) -> F:
             if self._running:
                 raise ConfigError("register every handler before the guard starts")
-            self._subscriptions = self._with(topics, function, options)
+            self._registered = self._with(topics, function, options)
             return function
 
         return register
@@ -90,7 +101,8 @@ class Guard:
 
         Raises `StartupError` if Kafka cannot be reached or a topic is missing.
         """
-        await self._new_engine(self._subscriptions).run()
+        self._refuse_if_hosted()
+        await self._new_engine(self._registered).run()
 
     async def consume(
         self, consumer: AIOKafkaConsumer, handler: Function, **options: Unpack[HandlerOptions]
@@ -98,10 +110,13 @@ class Guard:
         """Like `run`, on your own consumer, in place of `async for record in consumer`.
 
         The consumer keeps its topics or pattern, its options and its rebalance listener. If it
-        has not been started, the guard starts and stops it.
+        has not been started, the guard starts and stops it. Stopping it stops the guard.
         """
+        self._refuse_if_hosted()
         topics = consumers.subscription_of(consumer, self._config.group)
-        await self._new_engine(self._with(topics, handler, options)).run(consumer)
+        engine = self._new_engine(self._with(topics, handler, options))
+        with consumers.stopping_first(consumer, self.stop):
+            await engine.run(consumer)
 
     def stop(self) -> Awaitable[None]:
         """Begins a graceful shutdown. Outside a handler, await the result to see it end."""
@@ -111,8 +126,13 @@ class Guard:
 
     async def __aenter__(self) -> Self:
         """Runs the guard in the background, from the moment that it has joined its group."""
+        self._refuse_if_hosted()
+        await self._start()
+        return self
+
+    async def _start(self, consumer: AIOKafkaConsumer | None = None) -> asyncio.Task[None]:
         engine = self._new_engine(self._subscriptions)
-        self._background = running = asyncio.create_task(engine.run(), name="guard")
+        self._background = running = asyncio.create_task(engine.run(consumer), name="guard")
         started = asyncio.create_task(engine.started.wait())
         try:
             await asyncio.wait([running, started], return_when=asyncio.FIRST_COMPLETED)
@@ -123,7 +143,7 @@ class Guard:
             started.cancel()
         if running.done():
             running.result()
-        return self
+        return running
 
     async def __aexit__(
         self,
@@ -168,14 +188,25 @@ class Guard:
     def _running(self) -> bool:
         return self._engine is not None and not self._engine.ended.is_set()
 
+    @property
+    def _subscriptions(self) -> Subscriptions:
+        return self._framework.added_to(self._registered) if self._framework else self._registered
+
+    def _refuse_if_hosted(self) -> None:
+        if self._framework:
+            name = self._framework.name
+            raise ConfigError(f"{name} starts and stops this guard: run the {name} application")
+
     def _with(
         self,
         topics: Sequence[str | re.Pattern[str]],
         function: Function,
         options: Mapping[str, object],
     ) -> Subscriptions:
-        handler = Handler(function, self._defaults | read_options(options))
-        return self._subscriptions.adding(topics, handler, self._config)
+        return self._registered.adding(topics, self._handler(function, options), self._config)
+
+    def _handler(self, function: Function, options: Mapping[str, object]) -> Handler:
+        return Handler(function, self._defaults | read_options(options))
 
     def _new_engine(self, subscriptions: Subscriptions) -> Engine:
         if self._running:

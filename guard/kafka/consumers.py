@@ -1,12 +1,14 @@
 """The consumers that the engine runs: its own, and one that the user already has."""
 
+import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
+from aiokafka.errors import KafkaError
 
 from guard.config import Config
 from guard.errors import ConfigError
@@ -71,6 +73,21 @@ def subscription_of(consumer: object, group: str) -> list[str | re.Pattern[str]]
     return [setup.pattern] if setup.pattern else [*setup.topics]
 
 
+@contextmanager
+def stopping_first(consumer: Any, stop_guard: Callable[[], Awaitable[None]]) -> Iterator[None]:
+    """Stopping the consumer is how a plain loop is ended. The guard must drain and commit first."""
+
+    async def stop() -> None:
+        await stop_guard()
+        await type(consumer).stop(consumer)
+
+    consumer.stop = stop
+    try:
+        yield
+    finally:
+        del consumer.stop
+
+
 @asynccontextmanager
 async def session_on(consumer: Any, config: Config) -> AsyncIterator[Session]:
     """Takes a consumer over. One that was started stays started, as it was given."""
@@ -86,23 +103,51 @@ async def session_on(consumer: Any, config: Config) -> AsyncIterator[Session]:
             await config.cluster.start(consumer)
         yield session
     finally:
-        del consumer.commit
-        if setup.started:
-            internals.set_offset_reset(consumer, setup.reset)
-            internals.clear_subscription(consumer)
-            wanted = {"pattern": setup.pattern} if setup.pattern else {"topics": list(setup.topics)}
-            consumer.subscribe(**wanted, listener=setup.listener)
-        else:
-            await clients.close(consumer.stop())
-            await clients.close(internals.abandon_consumer(consumer))
+        try:
+            if setup.started:
+                await _give_back(consumer, setup)
+            else:
+                await clients.close(type(consumer).stop(consumer))
+                await clients.close(internals.abandon_consumer(consumer))
+        finally:
+            del consumer.commit
 
 
 async def _keep_start(consumer: Any, setup: internals.ConsumerSetup) -> None:
-    """Joining again must not move a new group past what has come since the consumer started."""
+    """Joining again must not undo a seek back, nor move a new group past what has come since.
+
+    A position ahead of the committed offset is dropped: its records may only have been fetched.
+    """
     starts = await positions.starting(consumer, consumer.assignment(), setup.reset)
-    new = {tp: position for tp, (position, committed) in starts.items() if committed is None}
-    if new and setup.reset == "latest":
-        await consumer.commit(new)
+    keep = {
+        tp: position
+        for tp, (position, committed) in starts.items()
+        if (setup.reset == "latest" if committed is None else position < committed)
+    }
+    if keep:
+        await consumer.commit(keep)
+
+
+async def _give_back(consumer: Any, setup: internals.ConsumerSetup) -> None:
+    """Rewinds it to the committed offsets, so that a later commit passes nothing unfinished."""
+    committed = {}
+    try:
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(clients.CLOSE_TIMEOUT):
+                committed = await internals.committed(consumer, consumer.assignment())
+    finally:
+        internals.set_offset_reset(consumer, setup.reset)
+        same = not setup.pattern and consumer.subscription() == setup.topics
+        if same and committed.keys() == consumer.assignment():
+            # In place, since subscribing would rebalance the whole group at each shutdown.
+            consumer._subscription._listener = setup.listener
+            for tp, offset in committed.items():
+                consumer.seek(tp, offset)
+            consumer.resume(*committed)
+        else:
+            internals.clear_subscription(consumer)
+            wanted = {"pattern": setup.pattern} if setup.pattern else {"topics": list(setup.topics)}
+            consumer.subscribe(**wanted, listener=setup.listener)
 
 
 async def _ignore_commit(offsets: object = None) -> None:

@@ -1,0 +1,104 @@
+"""Skips a record that has already succeeded.
+
+- A mark is written only after success, and nothing before it, so a crash blocks nothing.
+- In any doubt the handler runs: a duplicate can be repaired, and a skipped payment cannot.
+"""
+
+import asyncio
+import hashlib
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from guard import values
+from guard.app import Guard
+from guard.errors import ConfigError, Skip
+from guard.fleet import keys, store
+from guard.handler import CallNext
+from guard.options import DAY, checked, within
+from guard.record import Record
+
+log = logging.getLogger("guard")
+
+_REST = 1.0
+"""After Redis has failed to answer, records go by without asking it for this long."""
+
+_Key = str | bytes | int | UUID | None
+
+
+class Deduplicate:
+    """Raises `Skip` for a record whose key has succeeded within `ttl`, in the guard's Redis.
+
+    The key is the record's `id`, or what `key` returns for it. A record whose key is None or empty
+    always runs. Each group and each topic has its own marks.
+
+    List it before any middleware that can still fail after the handler, such as a transaction.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        key: Callable[[Record[Any]], _Key] | None = None,
+        ttl: values.Duration = "24h",
+    ) -> None:
+        if not isinstance(guard, Guard) or guard._config.redis is None:
+            raise ConfigError("Deduplicate needs a Guard that has Redis: Guard(..., redis=...)")
+        if key is not None and (not callable(key) or inspect.iscoroutinefunction(key)):
+            raise ConfigError("key: pass a plain function, such as lambda record: record.value.id")
+        self._guard = guard
+        self._key = key or (lambda record: record.id)
+        self._ttl = checked("ttl", within(values.duration, 0.001, 3650 * DAY, " s"), ttl)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._resting_until = 0.0
+        self._failing = False
+
+    async def __call__(self, record: Record[Any], call_next: CallNext) -> object:
+        mark = self._mark(record)
+        if mark is None:
+            return await call_next(record)
+        # Twins on two partitions would otherwise both find no mark.
+        async with self._turns.setdefault(mark, asyncio.Lock()):
+            if await self._ask(lambda redis: redis.exists(mark)):
+                raise Skip("a duplicate")
+            result = await call_next(record)
+            # A handler that swallowed its cancellation was still cut short, and will run again.
+            if not ((task := asyncio.current_task()) and task.cancelling()):
+                await self._ask(lambda redis: redis.set(mark, 1, px=round(self._ttl * 1000)))
+            return result
+
+    def _mark(self, record: Record[Any]) -> str | None:
+        key = self._key(record)
+        if not isinstance(key, _Key):
+            raise TypeError(
+                f"Deduplicate's key returned {type(key).__name__}: return str, bytes, int or UUID"
+            )
+        if key in (None, "", b""):
+            return None
+        # Hashed, as a key may be personal data. No hash tag, so that a Cluster spreads the marks.
+        digest = hashlib.sha256(key if isinstance(key, bytes) else str(key).encode()).hexdigest()
+        config = self._guard._config
+        return f"{config.redis_prefix}:seen:{keys.escape(config.group)}:{record.topic}:{digest}"
+
+    async def _ask(self, command: Callable[[Any], Awaitable[object]]) -> object:
+        """The answer, or None if there is none."""
+        engine = self._guard._engine
+        if engine is None or engine.ended.is_set() or time.monotonic() < self._resting_until:
+            return None
+        # The guard watches Redis in the background, so no record has to wait to see it return.
+        if not any(each.member.link.up for each in engine.downstreams.values()):
+            return None
+        try:
+            async with asyncio.timeout(store.TIMEOUT):
+                answer = await command(engine.store.client)
+        except Exception as error:  # A Cluster client that has lost its nodes raises many kinds.
+            if not self._failing:
+                log.warning("Redis failed with %s: duplicates may run", type(error).__name__)
+            self._failing, self._resting_until = True, time.monotonic() + _REST
+            return None
+        self._failing = False
+        return answer

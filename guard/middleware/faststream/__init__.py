@@ -1,0 +1,16 @@
+"""Guards the subscribers of a FastStream `KafkaBroker`.
+
+This package uses FastStream's private parts. They are why its version is bounded.
+"""
+
+try:
+    from guard.middleware.faststream.subscribers import guarded
+except ModuleNotFoundError as error:
+    if error.name not in ("faststream", "fast_depends"):
+        raise
+    raise ModuleNotFoundError(
+        "guard.middleware.faststream needs FastStream: pip install 'kafka-guard[faststream]'",
+        name="faststream",
+    ) from None
+
+__all__ = ["guarded"]

@@ -1,0 +1,158 @@
+"""One attempt through FastStream's parser, middlewares, handler and publishers.
+
+- An error reaches the guard even if a middleware swallows it, or the record would be committed.
+- No error reaches FastStream's own log, which would print the payload that it quotes.
+"""
+
+import traceback
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from types import FrameType, TracebackType
+from typing import Any
+
+from aiokafka import ConsumerRecord
+from fast_depends.library.serializer import Serializer
+from faststream import BaseMiddleware
+from faststream.exceptions import (
+    AckMessage,
+    NackMessage,
+    RejectMessage,
+    SkipMessage,
+    SubscriberNotFound,
+)
+from faststream.kafka.message import KafkaAckableMessage
+from faststream.message import AckStatus, StreamMessage, decode_message
+
+from guard.decoding import DecodeError
+from guard.errors import PermanentError, Skip, TransientError
+from guard.record import Record
+
+Parser = Callable[[Any], Awaitable[StreamMessage[Any]]]
+
+
+class Attempt(ConsumerRecord):  # type: ignore[misc]
+    """The original record as FastStream expects it, and what became of it there."""
+
+    message: StreamMessage[Any] | None = None
+    reached = False
+    inner_error: BaseException | None = None
+    outer_error: BaseException | None = None
+
+    @classmethod
+    def of(cls, record: Record[bytes | None]) -> "Attempt":
+        return cls(
+            topic=record.topic,
+            partition=record.partition,
+            offset=record.offset,
+            timestamp=record.timestamp,
+            timestamp_type=0,
+            key=record.key,
+            value=record.value,
+            checksum=None,
+            serialized_key_size=-1 if record.key is None else len(record.key),
+            serialized_value_size=-1 if record.value is None else len(record.value),
+            headers=tuple(record.headers),
+        )
+
+    def conclude(self) -> None:
+        """Raises what the guard should classify, if the attempt was no success."""
+        error = self.outer_error or self.inner_error
+        status = self.message.committed if self.message else None
+        if isinstance(error, SkipMessage):
+            raise Skip from error
+        if isinstance(error, NackMessage) or (error is None and status is AckStatus.NACKED):
+            raise TransientError("the handler nacked the message") from error
+        if isinstance(error, RejectMessage) or (error is None and status is AckStatus.REJECTED):
+            raise PermanentError("the handler rejected the message") from error
+        if isinstance(error, SubscriberNotFound):
+            raise PermanentError("no handler's filter takes the message") from error
+        if isinstance(error, AckMessage):
+            return
+        if error is not None and _is_bad_input(error):
+            raise DecodeError(str(error)) from error
+        if error is not None:
+            raise error
+        if not self.reached:
+            raise RuntimeError("a middleware swallowed an error before the handler was called")
+
+
+class Message(KafkaAckableMessage):
+    """It has no consumer to commit or seek on, so its status is all that its verdict changes."""
+
+    async def reject(self) -> None:
+        # Its parent would record an ack.
+        await StreamMessage.reject(self)
+
+
+def lenient(parse: Parser) -> Parser:
+    """FastStream's parser raises for a header whose value is null or not UTF-8."""
+
+    async def parse_any(record: ConsumerRecord) -> StreamMessage[Any]:
+        text = [
+            (name, (value or b"").decode(errors="backslashreplace").encode())
+            for name, value in record.headers
+        ]
+        message = await parse(replace(record, headers=text))
+        message.raw_message = record
+        if isinstance(record, Attempt):
+            record.message = message
+        return message
+
+    return parse_any
+
+
+class Outermost(BaseMiddleware[Any, Any]):
+    async def after_processed(
+        self,
+        exc_type: type[BaseException] | None = None,
+        exc_val: BaseException | None = None,
+        exc_tb: TracebackType | None = None,
+    ) -> bool:
+        # FastStream's test broker calls a subscriber without the guard, and expects its errors.
+        if not isinstance(self.msg, Attempt):
+            return False
+        self.msg.outer_error = exc_val
+        return True
+
+
+class Innermost(BaseMiddleware[Any, Any]):
+    async def consume_scope(
+        self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]
+    ) -> Any:
+        attempt = self.msg
+        if not isinstance(attempt, Attempt):
+            return await call_next(msg)
+        # A middleware may call the handler again, and then the last call counts.
+        attempt.message, attempt.inner_error = msg, None
+        try:
+            return await call_next(msg)
+        except Exception as error:
+            attempt.inner_error = error
+            raise
+
+    async def after_processed(
+        self,
+        exc_type: type[BaseException] | None = None,
+        exc_val: BaseException | None = None,
+        exc_tb: TracebackType | None = None,
+    ) -> bool:
+        if isinstance(attempt := self.msg, Attempt):
+            attempt.reached = True
+            attempt.inner_error = exc_val or attempt.inner_error
+        return False
+
+
+def _is_bad_input(error: BaseException) -> bool:
+    """Only where it was raised tells it from a handler's own, which may mean an outage."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if type(error).__name__ == "RequestValidationError":  # From FastStream's FastAPI router.
+        return True
+    if not isinstance(error, ValueError) or not frames:
+        return False
+    return frames[-1].f_code.co_name == "decode_wrapper" or any(map(_reads_input, frames))
+
+
+def _reads_input(frame: FrameType) -> bool:
+    if frame.f_code.co_name == "__call__":
+        return isinstance(frame.f_locals.get("self"), Serializer)
+    return frame.f_code is decode_message.__code__

@@ -1,0 +1,155 @@
+"""Runs a guard in place of its subscribers' own loops, from the broker's start to its stop.
+
+The guard reads from one consumer, which is built as FastStream would build the subscribers'.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, Unpack
+from weakref import WeakKeyDictionary
+
+from faststream._internal.endpoint.call_wrapper import HandlerCallWrapper
+from faststream._internal.endpoint.subscriber.usecase import SubscriberUsecase
+from faststream.exceptions import StopConsume
+from faststream.kafka.subscriber.usecase import DefaultSubscriber
+
+from guard.app import Guard
+from guard.config import Subscriptions
+from guard.errors import ConfigError, Throttled
+from guard.failures import type_name
+from guard.handler import Handler, HandlerOptions
+from guard.middleware.faststream import refusals
+from guard.middleware.faststream.attempt import Attempt, Innermost, Message, Outermost, lenient
+from guard.record import Record
+
+log = logging.getLogger("guard")
+
+H = TypeVar("H", bound=HandlerCallWrapper[..., Any])
+
+
+def guarded(guard: Guard, **options: Unpack[HandlerOptions]) -> Callable[[H], H]:
+    """Goes above `@broker.subscriber(...)`. The guard then starts and stops with the broker.
+
+    It takes the options of `Guard.handler`, but for `decode`.
+    """
+    if not isinstance(guard, Guard):
+        raise ConfigError("pass the Guard: @guarded(guard)")
+
+    def register(function: H) -> H:
+        subscribers = function._subscribers if isinstance(function, HandlerCallWrapper) else []
+        if not subscribers:
+            raise ConfigError("put @guarded(guard) above @broker.subscriber(...)")
+        if guard._running:
+            raise ConfigError("guard every subscriber before the broker starts")
+        host = guard._framework if isinstance(guard._framework, _Host) else _Host(guard)
+        for subscriber in subscribers:
+            host.add(subscriber, options)
+        guard._framework = host
+        return function
+
+    return register
+
+
+class _Host:
+    name = "FastStream"
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._handlers: dict[Any, Handler] = {}
+        self._running: asyncio.Task[None] | None = None
+
+    def add(self, subscriber: Any, options: Mapping[str, object]) -> None:
+        guard = self._guard
+        if subscriber in _hosts:
+            raise ConfigError(
+                "this subscriber is guarded already: one @guarded covers all of its handlers"
+            )
+        refusals.check(subscriber, guard._config.group, {**guard._defaults, **options})
+        refusals.check_alike([*self._handlers, subscriber])
+
+        async def call(record: Record[bytes | None]) -> None:
+            await self._attempt(subscriber, record)
+
+        call.__name__ = subscriber.calls[0].name
+        self._handlers[subscriber] = guard._handler(call, options)
+        _hosts[subscriber] = self
+        subscriber.parser.msg_class = Message
+        subscriber._parser = lenient(subscriber._parser)
+        # Its slots leave no other way to replace a method.
+        subscriber.__class__ = _Guarded
+
+    def added_to(self, subscriptions: Subscriptions) -> Subscriptions:
+        for subscriber, handler in self._handlers.items():
+            topics = subscriber.topic_names
+            wanted = map(re.compile, topics) if subscriber.pattern else topics
+            subscriptions = subscriptions.adding(wanted, handler, self._guard._config)
+        return subscriptions
+
+    async def start(self, first: Any) -> None:
+        """The first subscriber to start brings the others, as they share its consumer."""
+        if self._guard._running:
+            return
+        refusals.check_broker(first, list(self._handlers))
+        for subscriber in self._handlers:
+            await SubscriberUsecase.start(subscriber)
+            await subscriber._ensure_topics()
+        consumer = first.builder(
+            group_id=first.group_id, client_id=first.client_id, **first._connection_args
+        )
+        # Only the listener is kept from this: the guard subscribes to all that it has handlers for.
+        consumer.subscribe(pattern=first.topic_names[0], listener=first._listener)
+        for subscriber in self._handlers:
+            subscriber.consumer = consumer
+            subscriber._post_start()
+        self._running = await self._guard._start(consumer)
+        self._running.add_done_callback(lambda task: self._ended(first, task))
+
+    async def stop(self) -> None:
+        running, self._running = self._running, None
+        await self._guard.stop()
+        if running:
+            await running
+
+    def _ended(self, subscriber: Any, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("The guard has crashed with %s; the application stops", type_name(error))
+            _exit_application(subscriber)
+
+    async def _attempt(self, subscriber: Any, record: Record[bytes | None]) -> None:
+        attempt = Attempt.of(record)
+        await subscriber.process_message(attempt)
+        try:
+            attempt.conclude()
+        except (StopConsume, SystemExit) as signal:
+            self._guard.stop()
+            if isinstance(signal, SystemExit):
+                _exit_application(subscriber)
+            # It keeps the record uncommitted, with its attempts, until the guard has stopped.
+            raise Throttled("1m") from None
+
+
+def _exit_application(subscriber: Any) -> None:
+    if app := subscriber._outer_config.context.get("app"):
+        app.exit()
+
+
+_hosts: WeakKeyDictionary[Any, _Host] = WeakKeyDictionary()
+
+
+class _Guarded(DefaultSubscriber):
+    __slots__ = ()
+
+    @property
+    def _broker_middlewares(self) -> Sequence[Any]:
+        return (Outermost, *super()._broker_middlewares, Innermost)
+
+    async def start(self) -> None:
+        await _hosts[self].start(self)
+
+    async def stop(self) -> None:
+        try:
+            await _hosts[self].stop()
+        finally:
+            self.running, self.consumer = False, None

@@ -1,0 +1,268 @@
+"""Runs each example on Apache Kafka. The quickstart is run from an install, in test_install.py."""
+
+import importlib.util
+import io
+import json
+import re
+import signal
+import sqlite3
+import threading
+from collections import Counter
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fastavro
+import httpx
+import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from redis.asyncio import Redis
+
+from guard.testing import deliver, rewired
+from tests.integrations.programs import EXAMPLES, PYTHON, ROOT, copy_example, finished, serving
+from tests.support import eventually
+
+GROUPS = ("billing", "settlement", "payments", "shipping", "invoicing", "accounts")
+TOPICS = (
+    "order.completed",
+    "payment.requested",
+    "parcel.packed",
+    "invoice.requested",
+    "deposit.received",
+)
+
+
+@pytest.fixture
+async def copy(broker, redis_url, tmp_path, monkeypatch):
+    await broker.create()
+    monkeypatch.setenv("KAFKA", broker.bootstrap)
+    monkeypatch.setenv("REDIS", redis_url)
+    renamed = dict.fromkeys(GROUPS, broker.group) | dict.fromkeys(TOPICS, broker.topic)
+    renamed |= {"common.dead-letter": broker.dlt, "order.settled": f"{broker.topic}.out"}
+    return lambda name: copy_example(name, tmp_path, renamed)
+
+
+@pytest.fixture
+def load(copy, monkeypatch):
+    def load(name, **variables):
+        for variable, value in variables.items():
+            monkeypatch.setenv(variable, value)
+        spec = importlib.util.spec_from_file_location(name, copy(name))
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+@pytest.fixture
+def http():
+    """An HTTP server. A test sets `answer(path, body)`, which returns a status and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, body = server.answer(self.path, json.loads(sent or "null"))
+            self.send_response(status)
+            self.send_header("Retry-After", "1")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        do_GET = do_PUT = do_POST = respond
+
+        def log_message(self, *_): ...
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def all_committed(broker, count):
+    async def committed():
+        return await broker.committed() == {0: count}
+
+    return eventually(committed)
+
+
+@pytest.mark.apache
+async def test_settlement(broker, redis_url, load, http):
+    calls = Counter()
+
+    def answer(path, body):
+        calls[order := int(path.rpartition("/")[2])] += 1
+        return (200 if calls[order] >= order else 404), None
+
+    http.answer = answer
+    guard = load("settlement", LEDGER=http.url).guard
+    await broker.produce([{"id": n, "day": "2030-01-31", "cents": 1} for n in (1, 2, 3, 4)])
+    with rewired(guard, kafka=broker.bootstrap, redis=redis_url, speed=1000):
+        async with guard:
+            (letter,) = await broker.wait_for(broker.dlt, 1)
+            await eventually(lambda: calls == {1: 1, 2: 2, 3: 3, 4: 3})
+
+    envelope = json.loads(letter.value)
+    assert (envelope["original_offset"], envelope["failure_kind"]) == (3, "not_ready")
+
+
+@pytest.mark.apache
+async def test_the_settlements_own_tests(broker, copy, tmp_path):
+    copy("settlement")
+    copy("test_settlement")
+    command = PYTHON, "-m", "pytest", "-o", "asyncio_mode=auto"
+    kafka = {"GUARD_TEST_KAFKA": broker.bootstrap}
+    assert "3 passed" in await finished(*command, folder=tmp_path, **kafka)
+
+
+@pytest.mark.apache
+async def test_payments(broker, redis_url, load, http):
+    statuses = {
+        "good": [201],
+        "refused": [400],
+        "busy": [429, 429, 429, 201],
+        "flaky": [503, 503, 201],
+        "broken": [503, 503, 503],
+        "last": [201],
+    }
+    http.answer = lambda path, payment: (statuses[payment["id"]].pop(0), "declined")
+    guard = load("payments", PAYMENT_API=http.url).guard
+    ids = ["good", "good", "refused", "busy", "flaky", "broken", "last"]
+    await broker.produce([{"id": id, "cents": 1} for id in ids], key=lambda p: p["id"].encode())
+    with rewired(guard, kafka=broker.bootstrap, redis=redis_url, speed=10):
+        async with guard:
+            await all_committed(broker, len(ids))
+
+    assert not any(statuses.values())
+    letters = await broker.read(f"{broker.topic}.DLT")
+    kinds = [(json.loads(x.value)["id"], dict(x.headers)["guard-failure-kind"]) for x in letters]
+    assert kinds == [("refused", b"permanent"), ("broken", b"transient")]
+
+
+@pytest.mark.apache
+async def test_avro_values(broker, load, http, capsys):
+    fields = [{"name": "id", "type": "long"}, {"name": "grams", "type": "int"}]
+    schema, data, statuses = {"type": "record", "name": "P", "fields": fields}, io.BytesIO(), [503]
+    fastavro.schemaless_writer(data, schema, {"id": 7, "grams": 500})
+    good = b"\0\0\0\0\1" + data.getvalue()
+
+    def answer(path, body):
+        known = statuses.pop() if statuses else 200
+        return (known if path == "/schemas/ids/1" else 404), {"schema": json.dumps(schema)}
+
+    http.answer = answer
+    guard = load("avro_values", SCHEMA_REGISTRY=http.url).guard
+    await broker.produce([good])
+    with rewired(guard, kafka=broker.bootstrap, speed=1000):
+        async with guard:
+            await eventually(lambda: "shipped parcel 7" in capsys.readouterr().out)
+
+    assert len(await broker.read(broker.retry_topic())) == 1
+    for bad in (b"", b"{}", good[:6], b"\0\0\0\0\2" + data.getvalue()):
+        assert (await deliver(guard, broker.topic, bad)).dead_letter.kind == "permanent"
+
+
+@pytest.mark.apache
+async def test_tracing(broker, load):
+    example, exporter = load("tracing"), InMemorySpanExporter()
+    example.provider.add_span_processor(SimpleSpanProcessor(exporter))
+    parent = f"00-{0xABC:032x}-{0xDEF:016x}-01".encode()
+    await broker.produce([b"x"], headers=[("traceparent", parent), ("null", None)])
+    with rewired(example.guard, kafka=broker.bootstrap, speed=1000):
+        async with example.guard:
+            await eventually(lambda: len(exporter.get_finished_spans()) == 2)
+
+    spans = exporter.get_finished_spans()
+    assert {(span.context.trace_id, span.parent.span_id) for span in spans} == {(0xABC, 0xDEF)}
+    assert [(span.attributes["guard.attempt"], span.status.description) for span in spans] == [
+        (1, "RetryLater"),
+        (2, None),
+    ]
+    assert len(await broker.read(broker.retry_topic())) == 1
+
+
+@pytest.mark.apache
+async def test_inbox(broker, load, tmp_path):
+    guard = load("inbox", DATABASE=str(tmp_path / "db")).guard
+    deposits = [{"id": id, "account": "a", "cents": 100} for id in "xyx"]
+    # Too large for the balance, so it fails after the claim, which must be rolled back.
+    failed = await deliver(guard, broker.topic, deposits[0] | {"cents": 10**30})
+    await broker.produce(deposits)
+    async with guard:
+        await all_committed(broker, 3)
+
+    assert failed.outcome == "dead_lettered"
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        assert db.execute("SELECT * FROM balances").fetchall() == [("a", 200)]
+
+
+@pytest.mark.apache
+async def test_own_consumer(broker, copy, tmp_path):
+    await broker.produce([b"a", b"b"])
+    async with serving(PYTHON, copy("own_consumer"), folder=tmp_path, stop=signal.SIGINT) as prints:
+        await prints("settled offset 1")
+
+    assert await broker.committed() == {0: 2}
+
+
+@pytest.mark.apache
+async def test_faststream_app(broker, copy, tmp_path):
+    await broker.create(out := f"{broker.topic}.out")
+    await broker.produce([{"id": 7}])
+    copy("faststream_app")
+    command = PYTHON, "-m", "faststream", "run", "faststream_app:app"
+    async with serving(*command, folder=tmp_path) as prints:
+        await prints("settled order 7")
+        await prints("started successfully")
+
+    assert [json.loads(record.value) for record in await broker.read(out)] == [{"id": 7}]
+    assert await broker.committed() == {0: 1}
+
+
+@pytest.mark.apache
+async def test_fastapi_app_under_uvicorn(broker, copy, tmp_path):
+    await broker.produce([{"id": 7}])
+    copy("fastapi_app")
+    command = PYTHON, "-m", "uvicorn", "fastapi_app:app", "--port", "0"
+    async with serving(*command, folder=tmp_path, stop=signal.SIGINT) as prints:
+        await prints("settled order 7")
+        url = re.search(r"http://\S+", await prints("Press CTRL+C"))[0]
+        async with httpx.AsyncClient(base_url=url, timeout=60) as client:
+            assert (await client.get("/readyz")).status_code == 200
+            metrics = (await client.get("/metrics")).text
+
+    assert re.search(r'guard_records_total\{.*outcome="succeeded".*\} 1', metrics)
+    assert await broker.committed() == {0: 1}
+
+
+@pytest.mark.apache
+async def test_fastapi_probes_tell_a_pause_from_a_crash(broker, redis_url, load):
+    example = load("fastapi_app")
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(example.app), base_url="http://app")
+    async with Redis.from_url(redis_url) as redis:
+        await redis.hset(f"guard:{{{broker.group}}}:settings", "paused", "true")
+
+    async def probes():
+        return [(await client.get(path)).status_code for path in ("/healthz", "/readyz")]
+
+    async def die():
+        raise ZeroDivisionError
+
+    assert await probes() == [503, 503]
+    with pytest.raises(ZeroDivisionError):
+        async with example.lifespan(example.app):
+            await eventually(lambda: example.guard.status().downstreams[broker.topic].paused)
+            assert await probes() == [200, 200]
+            example.guard._engine._tasks.spawn(die())
+            await eventually(lambda: not example.guard.alive)
+            assert await probes() == [503, 503]
+
+
+@pytest.mark.parametrize("page", ["integrations", "deduplication", "testing"])
+def test_the_python_in_the_docs_is_from_the_examples(page):
+    examples = [path.read_text() for path in EXAMPLES.glob("*.py")]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        paragraphs = [part.strip() for part in block.split("\n\n")]
+        assert any(all(part in example for part in paragraphs) for example in examples), block
