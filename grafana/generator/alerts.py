@@ -1,0 +1,223 @@
+"""The one definition of each alert. An expression returns a series only while something is wrong.
+
+Every expression aggregates the replicas away, so a restart or a rebalance resets no timer.
+"""
+
+from dataclasses import dataclass
+
+from grafana.generator import panels
+from grafana.generator.panels import Panel
+from grafana.generator.settings import Growth, Settings, Wait, span
+
+TOPIC = "group, downstream, topic"
+DOWNSTREAM = "group, downstream"
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    """Also its heading in the runbook."""
+    summary: str
+    """With `{group}`, `{downstream}` and `{topic}` for the labels."""
+    expression: str
+    timing: Wait
+    panel: Panel
+    critical_at_once: bool = False
+
+
+def alerts(settings: Settings) -> list[Alert]:
+    return [*_failures(settings), *_backlog(settings), *_pauses(settings), *_plumbing(settings)]
+
+
+def _failures(s: Settings) -> list[Alert]:
+    return [
+        Alert(
+            "GuardDeadLetterFlood",
+            "{group} is dead-lettering far more of {topic} than usual",
+            _flood(s),
+            s.dead_letter_flood,
+            panels.DEAD_LETTER_INFLOW,
+        ),
+        Alert(
+            "GuardDeadLettersUnresolved",
+            "Dead letters of {group} from {topic} are waiting for a person",
+            "max by (group, topic) (guard_dead_letters_unresolved)"
+            f" > {s.dead_letters_unresolved.above:.15g}",
+            s.dead_letters_unresolved,
+            panels.UNRESOLVED,
+        ),
+        Alert(
+            "GuardPermanentFailures",
+            "The share of {topic} that {group} rejects as permanently bad has jumped",
+            _permanent_share(s),
+            s.permanent_failures,
+            panels.FAILURES_BY_KIND,
+        ),
+        Alert(
+            "GuardAttemptsRising",
+            "{group} needs more attempts than usual for {topic}",
+            _attempts(s),
+            s.attempts_rising,
+            panels.ATTEMPTS,
+        ),
+    ]
+
+
+def _backlog(s: Settings) -> list[Alert]:
+    age = f"max by ({TOPIC}) (guard_oldest_record_age_seconds)"
+    retention = f"min by ({TOPIC}) (guard_topic_retention_seconds)"
+    expired, window = "guard_records_expired_total", span(s.records_expired.window)
+    return [
+        Alert(
+            "GuardLagHigh",
+            "{group} is far behind on {topic}",
+            f"{_lag('guard_consumer_lag')} > {s.lag_high.above:.15g}",
+            s.lag_high,
+            panels.LAG_BY_TOPIC,
+        ),
+        Alert(
+            "GuardLagGrowing",
+            "{group} is falling behind on {topic}",
+            _growing("guard_consumer_lag", s.lag_growing),
+            s.lag_growing,
+            panels.LAG_BY_TOPIC,
+        ),
+        Alert(
+            "GuardRetryLagGrowing",
+            "The retry topics of {group} for {topic} are filling up",
+            _growing("guard_retry_lag", s.retry_lag_growing),
+            s.retry_lag_growing,
+            panels.RETRY_BACKLOG,
+        ),
+        Alert(
+            "GuardNearRetention",
+            "Kafka will delete records of {topic} that {group} has not handled",
+            f"{age} / {retention} > {s.near_retention.share:.15g}",
+            s.near_retention,
+            panels.OLDEST_AGE,
+        ),
+        Alert(
+            "GuardRecordsExpired",
+            "Kafka deleted records of {topic} before {group} read them",
+            # A consumer finds this out as it starts, so the first scrape may be above 0 already.
+            f"sum by ({TOPIC}) (increase({expired}[{window}]) > 0 or "
+            f"(max_over_time({expired}[{window}]) > 0 "
+            f"unless max_over_time({expired}[{window}] offset {window})))",
+            s.records_expired,
+            panels.EXPIRED,
+            critical_at_once=True,
+        ),
+    ]
+
+
+def _pauses(s: Settings) -> list[Alert]:
+    budget = f'avg_over_time(guard_paused{{reason="budget"}}[{span(s.budget_empty.window)}])'
+    return [
+        Alert(
+            "GuardBreakerNotClosed",
+            "{group} is paused because calls to {downstream} fail",
+            # On `open` alone, each probe would start the wait again.
+            _any('guard_breaker_state{state!="closed"}'),
+            s.breaker_not_closed,
+            panels.BREAKER,
+        ),
+        Alert(
+            "GuardBudgetEmpty",
+            "{group} has spent its retry budget for {downstream}",
+            # This pause comes and goes with each token, so one scrape says little.
+            f"max by ({DOWNSTREAM}) ({budget}) > {s.budget_empty.share:.15g}",
+            s.budget_empty,
+            panels.BUDGET,
+        ),
+        Alert(
+            "GuardPublishFailing",
+            "{group} cannot write the retries or dead letters of {downstream}",
+            _any('guard_paused{reason="publish_failed"}'),
+            s.publish_failing,
+            panels.PAUSES,
+        ),
+        Alert(
+            "GuardPauseForgotten",
+            "An operator paused {downstream} in {group} and has not resumed it",
+            _any('guard_paused{reason="operator"}'),
+            s.pause_forgotten,
+            panels.PAUSES,
+        ),
+    ]
+
+
+def _plumbing(s: Settings) -> list[Alert]:
+    return [
+        Alert(
+            "GuardRedisAway",
+            "{group} cannot reach Redis",
+            "min by (group) (guard_redis_up) == 0",
+            s.redis_away,
+            panels.REDIS,
+        ),
+        Alert(
+            "GuardInvalidSettings",
+            "{group} is ignoring a setting in Redis for {downstream}",
+            _any("guard_invalid_settings"),
+            s.invalid_settings,
+            panels.INVALID_SETTINGS,
+        ),
+        Alert(
+            "GuardMetricsGone",
+            "No replica of {group} is reporting",
+            f"max by (group) (max_over_time(guard_breaker_state[{span(s.metrics_gone.window)}])) "
+            "unless max by (group) (guard_breaker_state)",
+            s.metrics_gone,
+            panels.REPLICAS,
+        ),
+    ]
+
+
+def _any(selector: str) -> str:
+    return f"max by ({DOWNSTREAM}) ({selector}) > 0"
+
+
+def _lag(metric: str, offset: str = "") -> str:
+    # Around a rebalance, two replicas report the same partition.
+    parts = "tier, partition" if metric == "guard_retry_lag" else "partition"
+    return f"sum by ({TOPIC}) (max by ({TOPIC}, {parts}) ({metric}{offset}))"
+
+
+def _growing(metric: str, growth: Growth) -> str:
+    return f"{_lag(metric)} - {_lag(metric, f' offset {span(growth.window)}')} > {growth.by:.15g}"
+
+
+def _recent(selector: str, window: int) -> str:
+    return f"sum by ({TOPIC}) (increase({selector}[{span(window)}]))"
+
+
+def _usual_ratio(part: str, whole: str, s: Settings) -> str:
+    window = f"[{span(s.usual.window)}] offset {span(s.usual.gap)}"
+    top, bottom = (f"sum by ({TOPIC}) (increase({each}{window}))" for each in (part, whole))
+    return f"{top} / ({bottom} > 0)"
+
+
+def _flood(s: Settings) -> str:
+    flood = s.dead_letter_flood
+    recent = _recent("guard_dead_letters_total", flood.window)
+    # A mean of short windows, since one long rate would count the time before a service existed.
+    steps = f"[{span(s.usual.window)}:{span(flood.window)}] offset {span(s.usual.gap)}"
+    usual = f"(avg_over_time(({recent}){steps}) or 0 * {recent})"
+    limit = f"clamp_max({flood.times_usual:.15g} * {usual}, {flood.ceiling:.15g})"
+    return f"{recent} > clamp_min({limit}, {flood.floor:.15g})"
+
+
+def _permanent_share(s: Settings) -> str:
+    jump, selector = s.permanent_failures, 'guard_dead_letters_total{kind="permanent"}'
+    bad, every = _recent(selector, jump.window), _recent("guard_records_total", jump.window)
+    usual = f"({_usual_ratio(selector, 'guard_records_total', s)} or 0 * {every})"
+    limit = f"clamp_min({jump.times_usual:.15g} * {usual}, {jump.least_share:.15g})"
+    return f"({bad} >= {jump.least_records:.15g}) / {every} > {limit}"
+
+
+def _attempts(s: Settings) -> str:
+    rise, names = s.attempts_rising, ("guard_attempts_sum", "guard_attempts_count")
+    attempts, records = (_recent(name, rise.window) for name in names)
+    usual = f"({_usual_ratio(*names, s)} or 1 + 0 * {records})"
+    mean = f"{attempts} / ({records} >= {rise.least_records:.15g})"
+    return f"{mean} > {usual} + {rise.above_usual:.15g}"

@@ -1,0 +1,158 @@
+"""Lays the panels out, in Grafana's JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from grafana.generator import panels as p
+from grafana.generator.panels import Panel
+from grafana.generator.queries import VARIABLES
+from guard.metrics.catalogue import RECORDS
+
+UID = "kafka-guard"
+TAGS = ["kafka-guard"]
+SCHEMA_VERSION = 39
+DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
+
+# Each panel with its width. A line is 24 wide.
+TOP = [(p.IS_PAUSED, 3), (p.WHY, 7), (p.SINCE, 3), (p.BEHIND, 4), (p.OLDEST, 3), (p.DEAD_NOW, 4)]
+ROWS = {
+    "Backlog": [(p.LAG_BY_TOPIC, 8), (p.LAG_BY_PARTITION, 8), (p.OLDEST_AGE, 8)],
+    "Pauses": [(p.BREAKER, 12), (p.PAUSES, 12)],
+    "Dead letters and retries": [
+        (p.DEAD_LETTER_INFLOW, 8),
+        (p.UNRESOLVED, 8),
+        (p.RETRY_BACKLOG, 8),
+    ],
+    "Failures": [
+        (p.KIND_SHARES, 5),
+        (p.FAILURES_BY_KIND, 7),
+        (p.ERROR_SHARES, 5),
+        (p.FAILURES_BY_ERROR, 7),
+    ],
+    "Work": [(p.THROUGHPUT, 6), (p.LATENCY, 6), (p.ATTEMPTS, 6), (p.BUDGET, 6)],
+    "Health": [(p.REDIS, 6), (p.INVALID_SETTINGS, 6), (p.REPLICAS, 6), (p.EXPIRED, 6)],
+}
+TOP_HEIGHT, HEIGHT = 4, 8
+
+_LAST = {"calcs": ["lastNotNull"], "fields": "", "values": False}
+_LEGEND = {"showLegend": True, "displayMode": "list", "placement": "bottom"}
+_TOOLTIP = {"mode": "single", "sort": "none"}
+
+
+def dashboard() -> dict[str, Any]:
+    return {
+        "uid": UID,
+        "title": "kafka-guard",
+        "description": "Is it paused, why, since when, how far behind, and what is dead-lettered?",
+        "tags": TAGS,
+        "schemaVersion": SCHEMA_VERSION,
+        "graphTooltip": 1,
+        "refresh": "30s",
+        "time": {"from": "now-1h", "to": "now"},
+        "links": [{"type": "dashboards", "title": "kafka-guard", "tags": TAGS}],
+        "templating": {"list": list(_variables())},
+        "panels": list(_layout()),
+    }
+
+
+def _variables() -> Iterator[dict[str, Any]]:
+    yield {
+        "type": "datasource",
+        "name": "datasource",
+        "label": "Data source",
+        "query": "prometheus",
+    }
+    for index, name in enumerate(VARIABLES):
+        within = ", ".join(f'{outer}=~"${outer}"' for outer in VARIABLES[:index])
+        selector = f"{RECORDS.name}{{{within}}}" if within else RECORDS.name
+        yield {
+            "type": "query",
+            "name": name,
+            "label": name.capitalize(),
+            "datasource": DATASOURCE,
+            "query": f"label_values({selector}, {name})",
+            "refresh": 2,
+            "sort": 1,
+            # With these two, Grafana escapes a name such as order.completed for the regex.
+            "multi": True,
+            "includeAll": True,
+            "allValue": ".*",
+            "current": {"text": "All", "value": "$__all"},
+        }
+
+
+def _layout() -> Iterator[dict[str, Any]]:
+    yield from _line(TOP, 0, TOP_HEIGHT)
+    for index, (title, line) in enumerate(ROWS.items()):
+        y = TOP_HEIGHT + index * (HEIGHT + 1)
+        place = {"x": 0, "y": y, "w": 24, "h": 1}
+        row = {"id": 100 + index, "type": "row", "title": title, "gridPos": place}
+        yield {**row, "collapsed": False, "panels": []}
+        yield from _line(line, y + 1, HEIGHT)
+
+
+def _line(line: list[tuple[Panel, int]], y: int, height: int) -> Iterator[dict[str, Any]]:
+    x = 0
+    for panel, width in line:
+        instant = panel.kind in ("stat", "piechart")
+        yield {
+            "id": panel.id,
+            "type": panel.kind,
+            "title": panel.title,
+            "description": panel.description,
+            "gridPos": {"x": x, "y": y, "w": width, "h": height},
+            "datasource": DATASOURCE,
+            "targets": [
+                {
+                    "refId": chr(ord("A") + index),
+                    "datasource": DATASOURCE,
+                    "expr": expression,
+                    "legendFormat": legend,
+                    "instant": instant,
+                    "range": not instant,
+                }
+                for index, (legend, expression) in enumerate(panel.queries.items())
+            ],
+            "fieldConfig": {"defaults": _field(panel), "overrides": []},
+            "options": _options(panel),
+        }
+        x += width
+
+
+def _field(panel: Panel) -> dict[str, Any]:
+    field: dict[str, Any] = {"unit": panel.unit, "noValue": panel.empty}
+    field["color"] = {"mode": "thresholds" if panel.kind == "stat" else "palette-classic"}
+    if panel.states:
+        states = {str(n): {"text": text, "color": hue} for n, (text, hue) in panel.states.items()}
+        field["mappings"] = [{"type": "value", "options": states}]
+    if panel.kind == "stat":
+        # No data takes the first colour, and must not look healthy.
+        steps = [(None, "text"), (0, "green"), (1, panel.colour)]
+        listed = [{"value": value, "color": colour} for value, colour in steps]
+        field["thresholds"] = {"mode": "absolute", "steps": listed}
+    elif panel.kind == "timeseries":
+        field["min"] = 0
+        field["custom"] = {"drawStyle": "line", "fillOpacity": 10, "showPoints": "never"}
+    elif panel.kind == "state-timeline":
+        field["custom"] = {"fillOpacity": 80, "lineWidth": 0}
+    return field
+
+
+def _options(panel: Panel) -> dict[str, Any]:
+    match panel.kind:
+        case "stat":
+            return {
+                "reduceOptions": _LAST,
+                "textMode": "name" if panel.shows_names else "value",
+                "colorMode": "background" if panel.states else "value",
+                "graphMode": "none",
+                "orientation": "horizontal",
+            }
+        case "piechart":
+            legend = {**_LEGEND, "values": ["percent"]}
+            return {"reduceOptions": _LAST, "pieType": "pie", "legend": legend, "tooltip": _TOOLTIP}
+        case "state-timeline":
+            legend = {**_LEGEND, "showLegend": False}
+            return {"mergeValues": True, "showValue": "auto", "legend": legend, "tooltip": _TOOLTIP}
+        case "timeseries":
+            return {"legend": _LEGEND, "tooltip": {"mode": "multi", "sort": "desc"}}

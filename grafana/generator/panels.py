@@ -1,0 +1,252 @@
+"""What the dashboard shows. Ids are in links that alerts have sent, so they never change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from grafana.generator.queries import chosen, failures_in_range, lag, merged, paused_for, rate
+from guard.metrics import catalogue as c
+
+
+@dataclass(frozen=True)
+class Panel:
+    id: int
+    title: str
+    description: str
+    unit: str
+    queries: Mapping[str, str]
+    """By legend."""
+    kind: Literal["timeseries", "stat", "piechart", "state-timeline"] = "timeseries"
+    states: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+    """The text and the colour for a value."""
+    colour: str = "blue"
+    """Of a stat that is above 0."""
+    empty: str = "No data"
+    shows_names: bool = False
+
+
+TOPIC = "{{group}} {{topic}}"
+DOWNSTREAM = "{{group}} {{downstream}}"
+
+IS_PAUSED = Panel(
+    1,
+    "Is it paused?",
+    "Paused if any replica has stopped calling any of the chosen downstreams.",
+    "none",
+    {"paused": f"max({chosen(c.PAUSED)})"},
+    "stat",
+    states={0: ("Running", "green"), 1: ("Paused", "red")},
+    empty="No metrics",
+)
+WHY = Panel(
+    2,
+    "Why?",
+    "Each reason that holds: breaker, budget, throttled, retry_lag, operator or publish_failed.",
+    "none",
+    {DOWNSTREAM + ": {{reason}}": f"{merged(c.PAUSED)} > 0"},
+    "stat",
+    colour="red",
+    empty="Not paused",
+    shows_names=True,
+)
+SINCE = Panel(
+    3,
+    "Paused for",
+    "The longest pause that still holds, to within 30 seconds and up to a day.",
+    "s",
+    {"paused for": paused_for()},
+    "stat",
+    colour="red",
+    empty="Not paused",
+)
+BEHIND = Panel(
+    4,
+    "Records behind",
+    "Lag on the main topics, from the oldest unfinished record. It stays true while paused.",
+    "short",
+    {"lag": f"sum({merged(c.CONSUMER_LAG)})"},
+    "stat",
+)
+OLDEST = Panel(
+    5,
+    "Time behind",
+    "The age of the oldest record that is not finished.",
+    "s",
+    {"age": f"max({chosen(c.OLDEST_AGE)})"},
+    "stat",
+)
+DEAD_NOW = Panel(
+    6,
+    "Dead letters, last 5 min",
+    "Records that went to a dead-letter topic in the last five minutes.",
+    "short",
+    {"dead letters": f"round(sum(increase({chosen(c.DEAD_LETTERS)}[5m])))"},
+    "stat",
+    colour="orange",
+)
+LAG_BY_TOPIC = Panel(
+    10,
+    "Lag by topic",
+    "Records that wait in the main topics. It grows during a pause, and nothing is lost by that.",
+    "short",
+    {TOPIC: lag("group, topic")},
+)
+LAG_BY_PARTITION = Panel(
+    11,
+    "Lag by partition",
+    "One partition that grows alone has a slow record or a hot key.",
+    "short",
+    {TOPIC + " [{{partition}}]": lag("group, topic, partition")},
+)
+OLDEST_AGE = Panel(
+    12,
+    "Age of the oldest record",
+    "Kafka deletes a record that reaches its topic's retention. A retry ages from its due time.",
+    "s",
+    {TOPIC: merged(c.OLDEST_AGE)},
+)
+BREAKER = Panel(
+    20,
+    "Breaker state",
+    "The worst state among the replicas. Half-open means that a probe is running.",
+    "none",
+    {
+        DOWNSTREAM: "max by (group, downstream) (2 * "
+        + chosen(c.BREAKER_STATE, 'state="open"')
+        + " or "
+        + chosen(c.BREAKER_STATE, 'state="half_open"')
+        + ")"
+    },
+    "state-timeline",
+    states={0: ("closed", "green"), 1: ("half-open", "yellow"), 2: ("open", "red")},
+)
+PAUSES = Panel(
+    21,
+    "Pause reasons",
+    "When each reason held on any replica. Lifting one never lifts another.",
+    "none",
+    {DOWNSTREAM + ": {{reason}}": f"{merged(c.PAUSED)} > 0"},
+    "state-timeline",
+    states={1: ("paused", "red")},
+    empty="No pauses",
+)
+DEAD_LETTER_INFLOW = Panel(
+    30,
+    "Dead-letter inflow",
+    "Dead letters a second, by the kind of their last failure.",
+    "rps",
+    {TOPIC + " {{kind}}": rate(c.DEAD_LETTERS, "group, topic, kind")},
+)
+UNRESOLVED = Panel(
+    31,
+    "Unresolved dead letters",
+    "Neither replayed nor ignored. It needs `guard console` to be running and scraped.",
+    "short",
+    {TOPIC: merged(c.UNRESOLVED)},
+    empty="No console is scraped",
+)
+RETRY_BACKLOG = Panel(
+    32,
+    "Retry backlog by tier",
+    "Records in the retry topics, whether due or not. Each distinct delay is a tier.",
+    "short",
+    {TOPIC + " tier {{tier}}": f"sum by (group, topic, tier) ({merged(c.RETRY_LAG)})"},
+)
+KIND_SHARES = Panel(
+    40,
+    "Share of failures by kind",
+    "Failed calls in the chosen time range, probes included.",
+    "short",
+    {"{{kind}}": failures_in_range("kind")},
+    "piechart",
+    empty="No failures",
+)
+FAILURES_BY_KIND = Panel(
+    41,
+    "Failures by kind",
+    "Failed calls a second. Only transient and unexpected ones count for the breaker.",
+    "ops",
+    {"{{kind}}": rate(c.FAILURES, "kind")},
+)
+ERROR_SHARES = Panel(
+    42,
+    "Share of failures by error",
+    "Failed calls in the chosen time range, by the exception's type.",
+    "short",
+    {"{{error}}": failures_in_range("error")},
+    "piechart",
+    empty="No failures",
+)
+FAILURES_BY_ERROR = Panel(
+    43,
+    "Failures by error",
+    "Failed calls a second. A new type shows from its second scrape; the pie has its first too.",
+    "ops",
+    {"{{error}}": rate(c.FAILURES, "error")},
+)
+THROUGHPUT = Panel(
+    50,
+    "Throughput",
+    "Deliveries finished a second, by outcome.",
+    "rps",
+    {"{{outcome}}": rate(c.RECORDS, "outcome")},
+)
+LATENCY = Panel(
+    51,
+    "Handler latency",
+    "How long calls take, with decoding and middleware, whatever their outcome.",
+    "s",
+    {
+        f"{TOPIC} p{percent}": f"histogram_quantile({percent / 100}, "
+        f"{rate(c.DURATION, 'group, topic, le', '_bucket')})"
+        for percent in (50, 99)
+    },
+)
+ATTEMPTS = Panel(
+    52,
+    "Mean attempts to success",
+    "1 when every record succeeds at once. Waiting behind an open breaker spends no attempt.",
+    "none",
+    {
+        TOPIC: f"{rate(c.ATTEMPTS, 'group, topic', '_sum')} / "
+        f"({rate(c.ATTEMPTS, 'group, topic', '_count')} > 0)"
+    },
+)
+BUDGET = Panel(
+    53,
+    "Budget tokens",
+    "Each retry and dead letter takes one from the group's bucket. At 0, consumption waits.",
+    "short",
+    {DOWNSTREAM: merged(c.BUDGET_TOKENS)},
+)
+REDIS = Panel(
+    60,
+    "Redis",
+    "Away if any replica cannot reach it. That replica goes on with its share of the budget.",
+    "none",
+    {"{{group}}": f"min by (group) ({chosen(c.REDIS_UP)})"},
+    "state-timeline",
+    states={0: ("away", "red"), 1: ("up", "green")},
+    empty="No Redis is configured",
+)
+INVALID_SETTINGS = Panel(
+    61,
+    "Invalid settings",
+    "Fields in Redis that are unknown or have a bad value. `guard status` names them.",
+    "short",
+    {DOWNSTREAM: merged(c.INVALID_SETTINGS)},
+)
+REPLICAS = Panel(
+    62,
+    "Replicas reporting",
+    "Scraped targets with a running guard. The workers behind one target count once.",
+    "short",
+    {DOWNSTREAM: f"count by (group, downstream) ({chosen(c.BUDGET_TOKENS)})"},
+)
+EXPIRED = Panel(
+    63,
+    "Records expired",
+    "Offsets that retention deleted unread, since the running replicas started. These are lost.",
+    "short",
+    {TOPIC: f"sum by (group, topic) ({chosen(c.EXPIRED)})"},
+)

@@ -1,0 +1,385 @@
+# Generated. Edit grafana/settings.toml, then run: python -m grafana.generator
+groups:
+- name: kafka-guard
+  interval: 1m
+  rules:
+  - alert: GuardDeadLetterFlood
+    expr: sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])) > clamp_min(clamp_max(10
+      * (avg_over_time((sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])))[1d:5m]
+      offset 1h) or 0 * sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m]))), 500),
+      10)
+    for: 2m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is dead-lettering far more of {{ .Labels.topic }} than usual'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=30&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=348855
+  - alert: GuardDeadLetterFlood
+    expr: sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])) > clamp_min(clamp_max(10
+      * (avg_over_time((sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])))[1d:5m]
+      offset 1h) or 0 * sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m]))), 500),
+      10)
+    for: 17m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is dead-lettering far more of {{ .Labels.topic }} than usual'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=30&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=348855
+  - alert: GuardDeadLettersUnresolved
+    expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+    for: 15m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: Dead letters of {{ .Labels.group }} from {{ .Labels.topic }} are waiting for a person
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=31&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=329792
+  - alert: GuardDeadLettersUnresolved
+    expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+    for: 30m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Dead letters of {{ .Labels.group }} from {{ .Labels.topic }} are waiting for a person
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=31&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=329792
+  - alert: GuardPermanentFailures
+    expr: (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[10m]))
+      >= 20) / sum by (group, downstream, topic) (increase(guard_records_total[10m])) > clamp_min(3 *
+      (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[1d] offset
+      1h)) / (sum by (group, downstream, topic) (increase(guard_records_total[1d] offset 1h)) > 0) or
+      0 * sum by (group, downstream, topic) (increase(guard_records_total[10m]))), 0.02)
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: The share of {{ .Labels.topic }} that {{ .Labels.group }} rejects as permanently bad has
+        jumped
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=41&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=603495
+  - alert: GuardPermanentFailures
+    expr: (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[10m]))
+      >= 20) / sum by (group, downstream, topic) (increase(guard_records_total[10m])) > clamp_min(3 *
+      (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[1d] offset
+      1h)) / (sum by (group, downstream, topic) (increase(guard_records_total[1d] offset 1h)) > 0) or
+      0 * sum by (group, downstream, topic) (increase(guard_records_total[10m]))), 0.02)
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: The share of {{ .Labels.topic }} that {{ .Labels.group }} rejects as permanently bad has
+        jumped
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=41&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=603495
+  - alert: GuardAttemptsRising
+    expr: sum by (group, downstream, topic) (increase(guard_attempts_sum[10m])) / (sum by (group, downstream,
+      topic) (increase(guard_attempts_count[10m])) >= 100) > (sum by (group, downstream, topic) (increase(guard_attempts_sum[1d]
+      offset 1h)) / (sum by (group, downstream, topic) (increase(guard_attempts_count[1d] offset 1h))
+      > 0) or 1 + 0 * sum by (group, downstream, topic) (increase(guard_attempts_count[10m]))) + 0.25
+    for: 10m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} needs more attempts than usual for {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=52&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=459511
+  - alert: GuardAttemptsRising
+    expr: sum by (group, downstream, topic) (increase(guard_attempts_sum[10m])) / (sum by (group, downstream,
+      topic) (increase(guard_attempts_count[10m])) >= 100) > (sum by (group, downstream, topic) (increase(guard_attempts_sum[1d]
+      offset 1h)) / (sum by (group, downstream, topic) (increase(guard_attempts_count[1d] offset 1h))
+      > 0) or 1 + 0 * sum by (group, downstream, topic) (increase(guard_attempts_count[10m]))) + 0.25
+    for: 25m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} needs more attempts than usual for {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=52&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=459511
+  - alert: GuardLagHigh
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+      > 10000
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is far behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
+  - alert: GuardLagHigh
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+      > 10000
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is far behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
+  - alert: GuardLagGrowing
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+      - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+      offset 10m)) > 1000
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is falling behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
+  - alert: GuardLagGrowing
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+      - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+      offset 10m)) > 1000
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is falling behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
+  - alert: GuardRetryLagGrowing
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+      - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+      offset 10m)) > 500
+    for: 10m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: The retry topics of {{ .Labels.group }} for {{ .Labels.topic }} are filling up
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=32&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
+  - alert: GuardRetryLagGrowing
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+      - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+      offset 10m)) > 500
+    for: 25m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: The retry topics of {{ .Labels.group }} for {{ .Labels.topic }} are filling up
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=32&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
+  - alert: GuardNearRetention
+    expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
+      topic) (guard_topic_retention_seconds) > 0.5
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: Kafka will delete records of {{ .Labels.topic }} that {{ .Labels.group }} has not handled
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=12&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=175089
+  - alert: GuardNearRetention
+    expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
+      topic) (guard_topic_retention_seconds) > 0.5
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Kafka will delete records of {{ .Labels.topic }} that {{ .Labels.group }} has not handled
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=12&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=175089
+  - alert: GuardRecordsExpired
+    expr: sum by (group, downstream, topic) (increase(guard_records_expired_total[1h]) > 0 or (max_over_time(guard_records_expired_total[1h])
+      > 0 unless max_over_time(guard_records_expired_total[1h] offset 1h)))
+    for: 0s
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Kafka deleted records of {{ .Labels.topic }} before {{ .Labels.group }} read them
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=63&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=430841
+  - alert: GuardBreakerNotClosed
+    expr: max by (group, downstream) (guard_breaker_state{state!="closed"}) > 0
+    for: 2m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is paused because calls to {{ .Labels.downstream }} fail'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=20&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=332035
+  - alert: GuardBreakerNotClosed
+    expr: max by (group, downstream) (guard_breaker_state{state!="closed"}) > 0
+    for: 17m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is paused because calls to {{ .Labels.downstream }} fail'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=20&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=332035
+  - alert: GuardBudgetEmpty
+    expr: max by (group, downstream) (avg_over_time(guard_paused{reason="budget"}[2m])) > 0.5
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} has spent its retry budget for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=53&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=988779
+  - alert: GuardBudgetEmpty
+    expr: max by (group, downstream) (avg_over_time(guard_paused{reason="budget"}[2m])) > 0.5
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} has spent its retry budget for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=53&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=988779
+  - alert: GuardPublishFailing
+    expr: max by (group, downstream) (guard_paused{reason="publish_failed"}) > 0
+    for: 1m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} cannot write the retries or dead letters of {{ .Labels.downstream
+        }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=7637
+  - alert: GuardPublishFailing
+    expr: max by (group, downstream) (guard_paused{reason="publish_failed"}) > 0
+    for: 16m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} cannot write the retries or dead letters of {{ .Labels.downstream
+        }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=7637
+  - alert: GuardPauseForgotten
+    expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+    for: 1h
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: An operator paused {{ .Labels.downstream }} in {{ .Labels.group }} and has not resumed
+        it
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=93101
+  - alert: GuardPauseForgotten
+    expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+    for: 75m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: An operator paused {{ .Labels.downstream }} in {{ .Labels.group }} and has not resumed
+        it
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=93101
+  - alert: GuardRedisAway
+    expr: min by (group) (guard_redis_up) == 0
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} cannot reach Redis'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=60&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=190938
+  - alert: GuardRedisAway
+    expr: min by (group) (guard_redis_up) == 0
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} cannot reach Redis'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=60&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=190938
+  - alert: GuardInvalidSettings
+    expr: max by (group, downstream) (guard_invalid_settings) > 0
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is ignoring a setting in Redis for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=61&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=880404
+  - alert: GuardInvalidSettings
+    expr: max by (group, downstream) (guard_invalid_settings) > 0
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is ignoring a setting in Redis for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=61&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=880404
+  - alert: GuardMetricsGone
+    expr: max by (group) (max_over_time(guard_breaker_state[1d])) unless max by (group) (guard_breaker_state)
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: No replica of {{ .Labels.group }} is reporting
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=62&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=135049
+  - alert: GuardMetricsGone
+    expr: max by (group) (max_over_time(guard_breaker_state[1d])) unless max by (group) (guard_breaker_state)
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: No replica of {{ .Labels.group }} is reporting
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=62&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=135049

@@ -1,0 +1,1940 @@
+# Generated. Edit grafana/settings.toml, then run: python -m grafana.generator
+apiVersion: 1
+groups:
+- orgId: 1
+  name: kafka-guard
+  folder: kafka-guard
+  interval: 1m
+  rules:
+  - uid: GuardDeadLetterFlood-warning
+    title: GuardDeadLetterFlood (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])) > clamp_min(clamp_max(10
+          * (avg_over_time((sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])))[1d:5m]
+          offset 1h) or 0 * sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m]))),
+          500), 10)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 30
+    noDataState: OK
+    execErrState: Error
+    for: 2m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is dead-lettering far more of {{ .Labels.topic }} than usual'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=30&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=348855
+      __dashboardUid__: kafka-guard
+      __panelId__: '30'
+  - uid: GuardDeadLetterFlood-critical
+    title: GuardDeadLetterFlood (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])) > clamp_min(clamp_max(10
+          * (avg_over_time((sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m])))[1d:5m]
+          offset 1h) or 0 * sum by (group, downstream, topic) (increase(guard_dead_letters_total[5m]))),
+          500), 10)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 30
+    noDataState: OK
+    execErrState: Error
+    for: 17m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is dead-lettering far more of {{ .Labels.topic }} than usual'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=30&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=348855
+      __dashboardUid__: kafka-guard
+      __panelId__: '30'
+  - uid: GuardDeadLettersUnresolved-warning
+    title: GuardDeadLettersUnresolved (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 31
+    noDataState: OK
+    execErrState: Error
+    for: 15m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: Dead letters of {{ .Labels.group }} from {{ .Labels.topic }} are waiting for a person
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=31&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=329792
+      __dashboardUid__: kafka-guard
+      __panelId__: '31'
+  - uid: GuardDeadLettersUnresolved-critical
+    title: GuardDeadLettersUnresolved (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 31
+    noDataState: OK
+    execErrState: Error
+    for: 30m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Dead letters of {{ .Labels.group }} from {{ .Labels.topic }} are waiting for a person
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=31&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=329792
+      __dashboardUid__: kafka-guard
+      __panelId__: '31'
+  - uid: GuardPermanentFailures-warning
+    title: GuardPermanentFailures (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[10m]))
+          >= 20) / sum by (group, downstream, topic) (increase(guard_records_total[10m])) > clamp_min(3
+          * (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[1d]
+          offset 1h)) / (sum by (group, downstream, topic) (increase(guard_records_total[1d] offset 1h))
+          > 0) or 0 * sum by (group, downstream, topic) (increase(guard_records_total[10m]))), 0.02)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 41
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: The share of {{ .Labels.topic }} that {{ .Labels.group }} rejects as permanently bad has
+        jumped
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=41&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=603495
+      __dashboardUid__: kafka-guard
+      __panelId__: '41'
+  - uid: GuardPermanentFailures-critical
+    title: GuardPermanentFailures (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[10m]))
+          >= 20) / sum by (group, downstream, topic) (increase(guard_records_total[10m])) > clamp_min(3
+          * (sum by (group, downstream, topic) (increase(guard_dead_letters_total{kind="permanent"}[1d]
+          offset 1h)) / (sum by (group, downstream, topic) (increase(guard_records_total[1d] offset 1h))
+          > 0) or 0 * sum by (group, downstream, topic) (increase(guard_records_total[10m]))), 0.02)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 41
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: The share of {{ .Labels.topic }} that {{ .Labels.group }} rejects as permanently bad has
+        jumped
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=41&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=603495
+      __dashboardUid__: kafka-guard
+      __panelId__: '41'
+  - uid: GuardAttemptsRising-warning
+    title: GuardAttemptsRising (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (increase(guard_attempts_sum[10m])) / (sum by (group,
+          downstream, topic) (increase(guard_attempts_count[10m])) >= 100) > (sum by (group, downstream,
+          topic) (increase(guard_attempts_sum[1d] offset 1h)) / (sum by (group, downstream, topic) (increase(guard_attempts_count[1d]
+          offset 1h)) > 0) or 1 + 0 * sum by (group, downstream, topic) (increase(guard_attempts_count[10m])))
+          + 0.25
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 52
+    noDataState: OK
+    execErrState: Error
+    for: 10m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} needs more attempts than usual for {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=52&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=459511
+      __dashboardUid__: kafka-guard
+      __panelId__: '52'
+  - uid: GuardAttemptsRising-critical
+    title: GuardAttemptsRising (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (increase(guard_attempts_sum[10m])) / (sum by (group,
+          downstream, topic) (increase(guard_attempts_count[10m])) >= 100) > (sum by (group, downstream,
+          topic) (increase(guard_attempts_sum[1d] offset 1h)) / (sum by (group, downstream, topic) (increase(guard_attempts_count[1d]
+          offset 1h)) > 0) or 1 + 0 * sum by (group, downstream, topic) (increase(guard_attempts_count[10m])))
+          + 0.25
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 52
+    noDataState: OK
+    execErrState: Error
+    for: 25m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} needs more attempts than usual for {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=52&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=459511
+      __dashboardUid__: kafka-guard
+      __panelId__: '52'
+  - uid: GuardLagHigh-warning
+    title: GuardLagHigh (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+          > 10000
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 10
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is far behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
+      __dashboardUid__: kafka-guard
+      __panelId__: '10'
+  - uid: GuardLagHigh-critical
+    title: GuardLagHigh (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+          > 10000
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 10
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is far behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
+      __dashboardUid__: kafka-guard
+      __panelId__: '10'
+  - uid: GuardLagGrowing-warning
+    title: GuardLagGrowing (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+          - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+          offset 10m)) > 1000
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 10
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is falling behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
+      __dashboardUid__: kafka-guard
+      __panelId__: '10'
+  - uid: GuardLagGrowing-critical
+    title: GuardLagGrowing (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
+          - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+          offset 10m)) > 1000
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 10
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is falling behind on {{ .Labels.topic }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=10&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
+      __dashboardUid__: kafka-guard
+      __panelId__: '10'
+  - uid: GuardRetryLagGrowing-warning
+    title: GuardRetryLagGrowing (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+          - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+          offset 10m)) > 500
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 32
+    noDataState: OK
+    execErrState: Error
+    for: 10m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: The retry topics of {{ .Labels.group }} for {{ .Labels.topic }} are filling up
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=32&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
+      __dashboardUid__: kafka-guard
+      __panelId__: '32'
+  - uid: GuardRetryLagGrowing-critical
+    title: GuardRetryLagGrowing (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+          - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+          offset 10m)) > 500
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 32
+    noDataState: OK
+    execErrState: Error
+    for: 25m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: The retry topics of {{ .Labels.group }} for {{ .Labels.topic }} are filling up
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=32&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
+      __dashboardUid__: kafka-guard
+      __panelId__: '32'
+  - uid: GuardNearRetention-warning
+    title: GuardNearRetention (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
+          topic) (guard_topic_retention_seconds) > 0.5
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 12
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: Kafka will delete records of {{ .Labels.topic }} that {{ .Labels.group }} has not handled
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=12&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=175089
+      __dashboardUid__: kafka-guard
+      __panelId__: '12'
+  - uid: GuardNearRetention-critical
+    title: GuardNearRetention (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
+          topic) (guard_topic_retention_seconds) > 0.5
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 12
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Kafka will delete records of {{ .Labels.topic }} that {{ .Labels.group }} has not handled
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=12&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=175089
+      __dashboardUid__: kafka-guard
+      __panelId__: '12'
+  - uid: GuardRecordsExpired-critical
+    title: GuardRecordsExpired (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: sum by (group, downstream, topic) (increase(guard_records_expired_total[1h]) > 0 or (max_over_time(guard_records_expired_total[1h])
+          > 0 unless max_over_time(guard_records_expired_total[1h] offset 1h)))
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 63
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: Kafka deleted records of {{ .Labels.topic }} before {{ .Labels.group }} read them
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=63&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=430841
+      __dashboardUid__: kafka-guard
+      __panelId__: '63'
+  - uid: GuardBreakerNotClosed-warning
+    title: GuardBreakerNotClosed (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_breaker_state{state!="closed"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 20
+    noDataState: OK
+    execErrState: Error
+    for: 2m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is paused because calls to {{ .Labels.downstream }} fail'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=20&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=332035
+      __dashboardUid__: kafka-guard
+      __panelId__: '20'
+  - uid: GuardBreakerNotClosed-critical
+    title: GuardBreakerNotClosed (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_breaker_state{state!="closed"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 20
+    noDataState: OK
+    execErrState: Error
+    for: 17m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is paused because calls to {{ .Labels.downstream }} fail'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=20&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=332035
+      __dashboardUid__: kafka-guard
+      __panelId__: '20'
+  - uid: GuardBudgetEmpty-warning
+    title: GuardBudgetEmpty (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (avg_over_time(guard_paused{reason="budget"}[2m])) > 0.5
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 53
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} has spent its retry budget for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=53&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=988779
+      __dashboardUid__: kafka-guard
+      __panelId__: '53'
+  - uid: GuardBudgetEmpty-critical
+    title: GuardBudgetEmpty (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (avg_over_time(guard_paused{reason="budget"}[2m])) > 0.5
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 53
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} has spent its retry budget for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=53&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=988779
+      __dashboardUid__: kafka-guard
+      __panelId__: '53'
+  - uid: GuardPublishFailing-warning
+    title: GuardPublishFailing (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_paused{reason="publish_failed"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 21
+    noDataState: OK
+    execErrState: Error
+    for: 1m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} cannot write the retries or dead letters of {{ .Labels.downstream
+        }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=7637
+      __dashboardUid__: kafka-guard
+      __panelId__: '21'
+  - uid: GuardPublishFailing-critical
+    title: GuardPublishFailing (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_paused{reason="publish_failed"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 21
+    noDataState: OK
+    execErrState: Error
+    for: 16m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} cannot write the retries or dead letters of {{ .Labels.downstream
+        }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=7637
+      __dashboardUid__: kafka-guard
+      __panelId__: '21'
+  - uid: GuardPauseForgotten-warning
+    title: GuardPauseForgotten (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 21
+    noDataState: OK
+    execErrState: Error
+    for: 1h
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: An operator paused {{ .Labels.downstream }} in {{ .Labels.group }} and has not resumed
+        it
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=93101
+      __dashboardUid__: kafka-guard
+      __panelId__: '21'
+  - uid: GuardPauseForgotten-critical
+    title: GuardPauseForgotten (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 21
+    noDataState: OK
+    execErrState: Error
+    for: 75m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: An operator paused {{ .Labels.downstream }} in {{ .Labels.group }} and has not resumed
+        it
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=21&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=93101
+      __dashboardUid__: kafka-guard
+      __panelId__: '21'
+  - uid: GuardRedisAway-warning
+    title: GuardRedisAway (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: min by (group) (guard_redis_up) == 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 60
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} cannot reach Redis'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=60&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=190938
+      __dashboardUid__: kafka-guard
+      __panelId__: '60'
+  - uid: GuardRedisAway-critical
+    title: GuardRedisAway (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: min by (group) (guard_redis_up) == 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 60
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} cannot reach Redis'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=60&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=190938
+      __dashboardUid__: kafka-guard
+      __panelId__: '60'
+  - uid: GuardInvalidSettings-warning
+    title: GuardInvalidSettings (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_invalid_settings) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 61
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: '{{ .Labels.group }} is ignoring a setting in Redis for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=61&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=880404
+      __dashboardUid__: kafka-guard
+      __panelId__: '61'
+  - uid: GuardInvalidSettings-critical
+    title: GuardInvalidSettings (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group, downstream) (guard_invalid_settings) > 0
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 61
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: '{{ .Labels.group }} is ignoring a setting in Redis for {{ .Labels.downstream }}'
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=61&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=880404
+      __dashboardUid__: kafka-guard
+      __panelId__: '61'
+  - uid: GuardMetricsGone-warning
+    title: GuardMetricsGone (warning)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group) (max_over_time(guard_breaker_state[1d])) unless max by (group) (guard_breaker_state)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 62
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      service: kafka-guard
+      severity: warning
+    annotations:
+      summary: No replica of {{ .Labels.group }} is reporting
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=62&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=135049
+      __dashboardUid__: kafka-guard
+      __panelId__: '62'
+  - uid: GuardMetricsGone-critical
+    title: GuardMetricsGone (critical)
+    condition: C
+    data:
+    - refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+      datasourceUid: prometheus
+      model:
+        refId: A
+        datasource:
+          type: prometheus
+          uid: prometheus
+        expr: max by (group) (max_over_time(guard_breaker_state[1d])) unless max by (group) (guard_breaker_state)
+        instant: true
+        range: false
+    - refId: B
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: B
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      relativeTimeRange:
+        from: 0
+        to: 0
+      datasourceUid: __expr__
+      model:
+        refId: C
+        datasource:
+          type: __expr__
+          uid: __expr__
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    dashboardUid: kafka-guard
+    panelId: 62
+    noDataState: OK
+    execErrState: Error
+    for: 20m
+    labels:
+      service: kafka-guard
+      severity: critical
+    annotations:
+      summary: No replica of {{ .Labels.group }} is reporting
+      dashboard_url: http://localhost:3000/d/kafka-guard?viewPanel=62&var-group={{ .Labels.group | urlquery
+        }}
+      runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=135049
+      __dashboardUid__: kafka-guard
+      __panelId__: '62'

@@ -1,0 +1,37 @@
+"""GUARD_REQUIRE_PROMTOOL=1 fails, rather than skips, the tests whose programs are missing."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from guard.testing.servers import Unavailable
+from guard.testing.servers.prometheus import PROMETHEUS
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("GUARD_REQUIRE_PROMTOOL") == "1" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    """Runs promtool, and fails with its output unless it is content."""
+    # conda-forge's Prometheus comes without it.
+    program = shutil.which("promtool") or missing(
+        "promtool is not on PATH: install Debian's or Homebrew's prometheus package"
+    )
+
+    def run(*arguments, stdin=None):
+        done = subprocess.run([program, *arguments], input=stdin, text=True, capture_output=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def needs_prometheus():
+    try:
+        PROMETHEUS.find()
+    except Unavailable as error:
+        missing(str(error))

@@ -1,0 +1,200 @@
+"""`promtool test rules` on the rules as they are shipped.
+
+The scenarios are written for the default settings. If you change a threshold, change them too.
+"""
+
+import json
+
+import pytest
+
+from tests.monitoring import shipped
+from tests.monitoring.fleet import MINUTES, ONSET, from_onset, one_of_two, pair, replica
+
+ESCALATION = 15
+BEFORE, AFTER = range(ONSET), range(ONSET + 2, MINUTES)
+QUIET = {"succeeded": lambda m: m % 5 == 0, "extra_attempts": 0, "permanent": 0, "lag": 0}
+
+# The alert, the minutes from the onset to its warning, and the series.
+TROUBLE = {
+    "a flood": ("GuardDeadLetterFlood", 2, pair(transient=from_onset(30))),
+    "a flood on a silent baseline": (
+        "GuardDeadLetterFlood",
+        3,
+        pair(**QUIET, transient=from_onset(4)),
+    ),
+    "a flood on a noisy baseline": (
+        "GuardDeadLetterFlood",
+        5,
+        pair(permanent=0, transient=from_onset(60, before=30)),
+    ),
+    "a flood in a new service": (
+        "GuardDeadLetterFlood",
+        3,
+        pair(alive=range(ONSET, MINUTES), transient=30),
+    ),
+    "unresolved": ("GuardDeadLettersUnresolved", 15, one_of_two(unresolved=from_onset(101))),
+    "a tenth is rejected": (
+        "GuardPermanentFailures",
+        7,
+        pair(succeeded=100, extra_attempts=0, permanent=from_onset(10), transient=5),
+    ),
+    "second attempts": ("GuardAttemptsRising", 12, pair(extra_attempts=from_onset(6000))),
+    "lag that only the sum shows": ("GuardLagHigh", 5, pair(lag=from_onset(5100, before=4900))),
+    "lag grows": ("GuardLagGrowing", 14, pair(lag=from_onset(lambda m: 51 * (m + 1)))),
+    "retry lag grows": ("GuardRetryLagGrowing", 13, pair(retry_lag=from_onset(lambda m: 99 * m))),
+    "half a day old": ("GuardNearRetention", 5, one_of_two(age=from_onset(43_500))),
+    "an open breaker that probes": (
+        "GuardBreakerNotClosed",
+        2,
+        one_of_two(state=from_onset(lambda m: ("open", "half_open")[m % 2], "closed")),
+    ),
+    "no tokens": ("GuardBudgetEmpty", 6, one_of_two(paused=from_onset("budget"))),
+    "no publishing": ("GuardPublishFailing", 1, one_of_two(paused=from_onset("publish_failed"))),
+    "a pause that outlives its replica": (
+        "GuardPauseForgotten",
+        60,
+        replica("a", alive=range(ONSET + 30), paused=from_onset("operator"))
+        + replica("b", alive=range(ONSET + 30, MINUTES), paused="operator"),
+    ),
+    "no Redis": ("GuardRedisAway", 5, one_of_two(redis_up=from_onset(0, before=1))),
+    "a typo": ("GuardInvalidSettings", 5, pair(invalid=from_onset(1))),
+    "all replicas gone": ("GuardMetricsGone", 5, pair(alive=BEFORE)),
+}
+EXPIRY = {
+    "while running": one_of_two(expired=from_onset(40, lasting=1)),
+    "before the first scrape": replica(
+        alive=range(ONSET, MINUTES), expired=from_onset(40, lasting=1)
+    ),
+}
+CALM = {
+    "healthy traffic": pair(),
+    "a restart in place": pair(alive=[*BEFORE, *AFTER], restart=AFTER[0]),
+    "a restart under new names": pair(alive=BEFORE)
+    + replica("c", 0, alive=AFTER)
+    + replica("d", 1, alive=AFTER),
+    "one replica less": one_of_two(alive=BEFORE),
+    "a new service": pair(alive=AFTER),
+    "low volume, at which all fail": pair(
+        **QUIET | {"permanent": from_onset(lambda m: m % 2), "extra_attempts": from_onset(1)}
+    ),
+    "no traffic": pair(**QUIET | {"succeeded": 0}),
+    "many dead letters, as usual": pair(succeeded=400, permanent=20),
+    "two replicas report one partition": replica("a", lag=6000) + replica("b", lag=6000),
+    "a backlog that drains": pair(lag=lambda m: 4800 - 20 * m),
+    "a short outage": pair(
+        state=from_onset("open", "closed", lasting=2),
+        paused=from_onset("breaker", lasting=2),
+        lag=from_onset(6000, lasting=2),
+    ),
+    "a short pause": pair(paused=from_onset("operator", lasting=45)),
+}
+
+
+@pytest.fixture
+def prove(promtool, tmp_path):
+    def prove(series, rules=True, **checks):
+        test = {"interval": "1m", "input_series": series, **checks}
+        files = [str(shipped.RULES_FILE)] if rules else []
+        plan = {"rule_files": files, "evaluation_interval": "1m", "tests": [test]}
+        (tmp_path / "test.yaml").write_text(json.dumps(plan))
+        promtool("test", "rules", tmp_path / "test.yaml")
+
+    return prove
+
+
+def expect(minute, expression, samples):
+    listed = [{"labels": labels, "value": value} for labels, value in samples.items()]
+    return {"eval_time": f"{minute}m", "expr": expression, "exp_samples": listed}
+
+
+def firing(minute, alert, *severities):
+    """Exactly one alert of each of these severities, whatever the number of replicas."""
+    alerts = f'ALERTS{{alertname="{alert}", alertstate="firing", group="billing"}}'
+    samples = {f'{{severity="{severity}"}}': 1 for severity in severities}
+    return expect(minute, f"count by (severity) ({alerts})", samples)
+
+
+def test_every_alert_has_a_scenario():
+    covered = {alert for alert, *_ in TROUBLE.values()} | {"GuardRecordsExpired"}
+    assert covered == {rule["alert"] for rule in shipped.rules()}
+
+
+@pytest.mark.parametrize("case", TROUBLE)
+def test_trouble_warns_and_becomes_critical_15_minutes_later(prove, case):
+    alert, minutes, series = TROUBLE[case]
+    warned = ONSET + minutes
+    # Prometheus 3 leaves the oldest sample out of a window, which can move an alert by a minute.
+    checks = [
+        firing(ONSET - 1, alert),
+        firing(warned - 2, alert),
+        firing(warned + 1, alert, "warning"),
+        firing(warned + ESCALATION - 2, alert, "warning"),
+        firing(warned + ESCALATION + 1, alert, "warning", "critical"),
+    ]
+    if case == "a flood on a noisy baseline":  # By now the flood is in its own baseline.
+        checks.append(firing(MINUTES - 1, alert, "warning", "critical"))
+    prove(series, promql_expr_test=checks)
+
+
+@pytest.mark.parametrize("case", EXPIRY)
+def test_expired_records_are_critical_at_once_for_an_hour(prove, case):
+    alert = "GuardRecordsExpired"
+    checks = [firing(ONSET + minutes, alert, "critical") for minutes in (0, 55)]
+    checks += [firing(ONSET - 1, alert), firing(ONSET + 62, alert)]
+    prove(EXPIRY[case], promql_expr_test=checks)
+
+
+@pytest.mark.parametrize("case", CALM)
+def test_no_alert_fires_on(prove, case):
+    # From when there is a baseline. Before that, the floors are all that the rules have.
+    since = 75 if case == "many dead letters, as usual" else 0
+    ever = f'max_over_time(ALERTS{{alertstate="firing"}}[{MINUTES - since}m])'
+    seen = expect(MINUTES - 1, "count(count by (group) (guard_paused))", {"{}": 1})
+    prove(CALM[case], promql_expr_test=[seen, expect(MINUTES - 1, ever, {})])
+
+
+def test_a_notification_names_the_downstream_and_links_on(prove):
+    (rule, _) = [rule for rule in shipped.rules() if rule["alert"] == "GuardBreakerNotClosed"]
+    series = [
+        {"series": each["series"].replace("billing", "eu&us billing"), "values": each["values"]}
+        for each in replica(state="open")
+    ]
+    alert = {
+        "exp_labels": {"group": "eu&us billing", "downstream": "payments", **rule["labels"]},
+        "exp_annotations": {
+            "summary": "eu&us billing is paused because calls to payments fail",
+            "dashboard_url": "http://localhost:3000/d/kafka-guard?viewPanel=20"
+            "&var-group=eu%26us+billing",
+            "runbook_url": rule["annotations"]["runbook_url"],
+        },
+    }
+    check = {"eval_time": "5m", "alertname": rule["alert"], "exp_alerts": [alert]}
+    prove(series, alert_rule_test=[check])
+
+
+def test_the_top_row_is_right_over_several_replicas(prove):
+    query = {p["title"]: shipped.filled(p["targets"][0]["expr"]) for p in shipped.panels()}
+    series = [
+        *replica("a", 0, lag=100, age=7, paused=from_onset("breaker", lasting=30), permanent=2),
+        *replica("b", 1, lag=20, age=3, permanent=1),
+        *replica("c", 1, lag=19, age=3, permanent=0),
+    ]
+    why = '{group="billing", downstream="payments", reason="breaker"}'
+    during, after = ONSET + 20, ONSET + 40
+    checks = [
+        expect(during, query["Is it paused?"], {"{}": 1}),
+        expect(during, query["Why?"], {why: 1}),
+        # The last step of 30 s that saw it running was half a minute before the onset's sample.
+        expect(during, query["Paused for"], {"{}": 20 * 60 + 30}),
+        expect(during, query["Records behind"], {"{}": 120}),
+        expect(during, query["Time behind"], {"{}": 7}),
+        expect(during, query["Dead letters, last 5 min"], {"{}": 15}),
+        expect(after, query["Is it paused?"], {"{}": 0}),
+        expect(after, query["Why?"], {}),
+        expect(after, query["Paused for"], {}),
+    ]
+    prove(series, rules=False, promql_expr_test=checks)
+
+
+def test_promtool_accepts_the_configuration_of_compose(promtool):
+    promtool("check", "config", shipped.FOLDER / "prometheus/prometheus.yaml")
