@@ -1,6 +1,7 @@
 """One run of the demo, from its servers to its verdict."""
 
 import asyncio
+import os
 import signal
 import sys
 import tempfile
@@ -75,8 +76,7 @@ async def _open_console(stage: Stage, terminal: Console) -> None:
         command = [sys.executable, "-m", "guard", "console", "--port", str(port)]
         command += ["--kafka", ",".join(stage.cluster.servers)]
         command += ["--topic", stage.guarded.dead_letters, "--database", str(folder / "archive.db")]
-        # The URL may hold a password, and arguments are visible to every user.
-        process = Process("The console", command, folder / "log", {"GUARD_REDIS": stage.redis})
+        process = Process("The console", command, folder / "log", _console_variables(stage))
         stack.callback(process.kill)
         process.start()
         url = f"http://{HOST}:{port}"
@@ -85,6 +85,17 @@ async def _open_console(stage: Stage, terminal: Console) -> None:
             terminal.print(f"\nThe console is at {url}", style="bold")
             terminal.print("Correct the bad order's currency to EUR and replay it. Ctrl-C ends.")
             await asyncio.Event().wait()
+
+
+def _console_variables(stage: Stage) -> dict[str, str]:
+    """Blanks the settings of the user's real console, such as its webhooks, but not the login."""
+    blanked = (name for name in os.environ if name.startswith("GUARD_"))
+    return {
+        **{name: "" for name in blanked if stage.embedded or not name.startswith("GUARD_KAFKA_")},
+        "GUARD_KAFKA_PROTOCOL": stage.cluster.options.get("security_protocol", ""),
+        # The URL may hold a password, and every user of a machine can read arguments.
+        "GUARD_REDIS": stage.redis,
+    }
 
 
 def _answers(url: str) -> bool:
