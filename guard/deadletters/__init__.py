@@ -1,0 +1,1 @@
+"""Reading and redriving dead letters, with nothing but Kafka."""

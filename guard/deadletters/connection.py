@@ -1,0 +1,88 @@
+"""The clients that reading and redriving share."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from guard import values
+from guard.errors import StartupError
+from guard.kafka import clients, topics
+from guard.kafka.publisher import Publisher
+
+PATIENCE = 30.0
+"""How long a broker may stay silent before the work is given up."""
+
+
+class KafkaTrouble(StartupError):
+    """The work could not be done now. Doing it again is safe."""
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Names only the type of aiokafka's error, whose text may quote a record."""
+    try:
+        yield
+    except (KafkaError, TimeoutError) as error:
+        raise KafkaTrouble(
+            f"{doing} failed ({type(error).__name__}): check the brokers, and this user's ACLs"
+        ) from error
+
+
+class Admin(topics.Admin):
+    _client: AIOKafkaAdminClient
+
+    async def require(self, topic: str) -> None:
+        if topic not in (existing := await self.names()):
+            raise KafkaTrouble(
+                f"the topic {topic} does not exist, or this user may not describe it"
+                f"{values.suggestion(topic, existing)}"
+            )
+
+    async def partitions(self, topic: str) -> list[TopicPartition]:
+        (described,) = await self._ask(lambda: self._client.describe_topics([topic]))
+        numbers = sorted(partition["partition"] for partition in described["partitions"])
+        return [TopicPartition(topic, number) for number in numbers]
+
+    async def is_read(self, topic: str, group: str) -> bool:
+        """A guard commits an offset as soon as it is given a partition, even an empty one."""
+        partitions = await self.partitions(topic)
+        offsets = await self._ask(
+            lambda: self._client.list_consumer_group_offsets(group, partitions=partitions)
+        )
+        return any(entry.offset >= 0 for entry in offsets.values())
+
+
+class Connection:
+    def __init__(self, cluster: clients.Cluster, resources: contextlib.AsyncExitStack) -> None:
+        self.cluster = cluster
+        self.admin = Admin(cluster)
+        self.resources = resources
+        self._publisher: Publisher | None = None
+
+    async def publisher(self) -> Publisher:
+        if self._publisher is None:
+            publisher = Publisher(self.cluster)
+            self.resources.push_async_callback(publisher.stop)
+            await publisher.start()
+            self._publisher = publisher
+        return self._publisher
+
+
+@contextlib.asynccontextmanager
+async def connect(cluster: clients.Cluster) -> AsyncIterator[Connection]:
+    async with contextlib.AsyncExitStack() as resources:
+        connection = Connection(cluster, resources)
+        resources.push_async_callback(connection.admin.stop)
+        await connection.admin.start()
+        yield connection
+
+
+async def patiently(doing: str, call: Any) -> Any:
+    with explained(doing):
+        async with asyncio.timeout(PATIENCE):
+            return await call

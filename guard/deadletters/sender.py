@@ -1,0 +1,134 @@
+"""Sends dead letters back a batch at a time: claim, publish, receipt.
+
+A letter enters the ledger only after the broker has acknowledged its copy. So a crash can repeat
+the batch that was under way, and can never lose it.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiokafka import errors
+
+from guard.deadletters.connection import PATIENCE, Connection, explained, patiently
+from guard.deadletters.ledger import Ledger
+from guard.deadletters.letter import Letter
+from guard.deadletters.targets import Refused, Targets, Way
+from guard.wire.message import Outgoing
+
+BATCH = 500
+DEFAULT_RATE = 500
+
+_REFUSALS = {
+    errors.MessageSizeTooLargeError: "raise its max.message.bytes",
+    errors.RecordListTooLargeError: "raise its segment.bytes",
+    errors.TopicAuthorizationFailedError: "allow this user to write to it",
+    errors.InvalidTopicError: "check its name",
+}
+_INVALID_RECORD = 87
+"""Kafka's answer to a record without a key in a compacted topic."""
+
+
+@dataclass
+class Outcome:
+    sent: list[Letter] = field(default_factory=list)
+    already: list[Letter] = field(default_factory=list)
+    """Sent by someone else."""
+    refused: list[tuple[Letter, str]] = field(default_factory=list)
+
+
+class Sender:
+    def __init__(self, connection: Connection, retry_template: str, rate: float) -> None:
+        """`rate` is in records a second, and 0 is no limit."""
+        self.targets = Targets(connection.admin, retry_template)
+        self._connection = connection
+        self._rate = rate or math.inf
+        self.batch = math.ceil(min(BATCH, self._rate / 2))
+        self._next = 0.0
+        self._ledgers: dict[str, Ledger] = {}
+
+    def ledger(self, dlt: str) -> Ledger:
+        if dlt not in self._ledgers:
+            self._ledgers[dlt] = Ledger(self._connection, dlt)
+        return self._ledgers[dlt]
+
+    async def rest(self) -> None:
+        """Waits until the rate allows the next batch."""
+        await asyncio.sleep(self._next - time.monotonic())
+
+    async def send(self, letters: Sequence[Letter], way: Way) -> Outcome:
+        """The letters are of one DLT, and are written in this order."""
+        ledger, outcome = self.ledger(letters[0].record.topic), Outcome()
+        await self.rest()
+        ready = []
+        for letter in letters:
+            try:
+                ready.append((letter, await self.targets.record(letter, way, letter.redrives + 1)))
+            except Refused as refusal:
+                outcome.refused.append((letter, str(refusal)))
+        if not ready:
+            return outcome
+        self._next = time.monotonic() + len(ready) / self._rate
+        turn = await ledger.claim()
+        copies: dict[str, int] = {}
+        try:
+            await self._publish(ready, way, ledger, outcome, copies)
+        finally:
+            sent = [letter.id for letter in (*outcome.sent, *outcome.already)]
+            sent += [letter.source for letter in outcome.sent if way == "origin"]
+            await ledger.receipt(turn, sent, copies)
+        return outcome
+
+    async def _publish(
+        self,
+        ready: list[tuple[Letter, Outgoing]],
+        way: Way,
+        ledger: Ledger,
+        outcome: Outcome,
+        copies: dict[str, int],
+    ) -> None:
+        publisher = await self._connection.publisher()
+        flying: dict[str, tuple[Letter, str, asyncio.Future[Any]]] = {}
+        twins = []
+        for letter, record in ready:
+            # One copy in the origin topic serves every group that failed on the record.
+            same = letter.source if way == "origin" else letter.id
+            if ledger.has(letter):
+                outcome.already.append(letter)
+            elif same in flying:
+                twins.append((letter, flying[same][0].id))
+            else:
+                queued = await patiently(f"writing to {record.topic}", publisher.send(record))
+                flying[same] = letter, record.topic, queued
+        if flying:
+            await asyncio.wait([future for *_, future in flying.values()], timeout=PATIENCE)
+        failure: tuple[str, BaseException] | None = None
+        for letter, topic, future in flying.values():
+            error = future.exception() if future.done() else TimeoutError()
+            if error is None:
+                outcome.sent.append(letter)
+                if way == "origin":
+                    copy = future.result()
+                    copies[f"{topic}[{copy.partition}]@{copy.offset}"] = ledger.redrives(letter) + 1
+            elif advice := _advice(error):
+                why = f"{topic} refuses the record ({type(error).__name__}): {advice}"
+                outcome.refused.append((letter, why))
+            else:
+                failure = topic, error
+        sent = {letter.id for letter in outcome.sent}
+        refused = {letter.id: why for letter, why in outcome.refused}
+        outcome.already += [letter for letter, first in twins if first in sent]
+        outcome.refused += [(letter, refused[first]) for letter, first in twins if first in refused]
+        if failure:
+            with explained(f"writing to {failure[0]}"):
+                raise failure[1]
+
+
+def _advice(error: BaseException) -> str | None:
+    """For an error that would come again on every try."""
+    if getattr(error, "errno", None) == _INVALID_RECORD or type(error) is errors.UnknownError:
+        return "a compacted topic, for one, needs a key"
+    return _REFUSALS.get(type(error))

@@ -1,0 +1,108 @@
+"""Where a dead letter goes back to. Nothing is sent to a topic that its group does not read."""
+
+import asyncio
+import time
+from dataclasses import replace
+from typing import Literal
+
+from guard import values
+from guard.deadletters.connection import Admin
+from guard.deadletters.letter import Letter
+from guard.errors import StartupError
+from guard.kafka import topics
+from guard.wire import headers, names
+from guard.wire.message import Outgoing
+
+Way = Literal["retry", "origin"]
+
+DISCOVERY = 40.0
+"""Seconds for a running guard to find a new retry topic and join the group that reads it."""
+_TRUSTED = 60.0
+"""Seconds for which an answer about a topic is used."""
+_SYSTEMS = {"spring": "Spring Kafka", "connect": "Kafka Connect", "streams": "Kafka Streams"}
+
+
+class Refused(Exception):
+    """The letter cannot go back this way. The message names no payload."""
+
+
+def read_way(value: object) -> Way:
+    return "origin" if values.choice(value, ("retry", "origin")) == "origin" else "retry"
+
+
+class Targets:
+    def __init__(self, admin: Admin, template: str) -> None:
+        self._admin = admin
+        self._template = template
+        self._answers: dict[tuple[object, ...], tuple[float, int | str]] = {}
+
+    def topic(self, letter: Letter, way: Way) -> str:
+        origin = letter.original.topic
+        if not origin:
+            raise Refused("the record does not say which topic it came from")
+        if way == "origin":
+            return origin
+        if not (letter.group and letter.located):
+            raise Refused("the record lacks its group or its offset: send it to the origin topic")
+        return names.retry_topic(self._template, letter.group, origin, 1)
+
+    async def check(self, letter: Letter, way: Way, *, create: bool = True) -> int:
+        """The number of partitions there. Without `create`, 0 for a topic that is yet to come."""
+        topic = self.topic(letter, way)
+        key = topic, letter.group, letter.format, create
+        expires, answer = self._answers.get(key, (0.0, 0))
+        if expires < time.monotonic():
+            try:
+                answer = await self._ask(letter, way, topic, create)
+            except Refused as refusal:
+                answer = str(refusal)
+            self._answers[key] = time.monotonic() + _TRUSTED, answer
+        if isinstance(answer, str):
+            raise Refused(answer)
+        return answer
+
+    def forget(self) -> None:
+        self._answers.clear()
+
+    async def record(self, letter: Letter, way: Way, redrives: int) -> Outgoing:
+        original, topic = letter.original, self.topic(letter, way)
+        partitions = await self.check(letter, way)
+        # Not by key: records with other keys or none would lose their order.
+        partition = original.partition % partitions if original.partition >= 0 else None
+        if way == "origin":
+            return Outgoing(topic, original.key, original.value, original.headers, partition)
+        hop = headers.Hop(original, letter.group, 1, time.time_ns() // 10**6, redrives)
+        return replace(headers.retry_record(topic, hop), partition=partition)
+
+    async def _ask(self, letter: Letter, way: Way, topic: str, create: bool) -> int:
+        admin, origin = self._admin, letter.original.topic
+        existing, readers = await admin.names(), names.retry_group(letter.group)
+        if origin not in existing:
+            raise Refused(f"the topic {origin} does not exist")
+        if way == "retry" and not (topic in existing and await admin.is_read(topic, readers)):
+            if not letter.ours:
+                raise Refused(
+                    f"the group {letter.group} uses {_SYSTEMS[letter.format]}, which does not "
+                    "read the guard's retry topics: send it to the origin topic"
+                )
+            if not create:
+                return 0
+            if topic not in existing:
+                await self._create(topic, origin)
+            deadline = time.monotonic() + DISCOVERY
+            while not await admin.is_read(topic, readers):
+                if time.monotonic() > deadline:
+                    raise Refused(
+                        f"no guard of the group {letter.group} reads {topic}: start one, or if "
+                        "it has its own retry_topic template, pass --app or --retry-topic"
+                    )
+                await asyncio.sleep(0.25)
+        return max(1, len(await admin.partitions(topic)))
+
+    async def _create(self, topic: str, origin: str) -> None:
+        """A group that only retries in place has no retry topic until its first redrive."""
+        source = await self._admin.source(origin)
+        try:
+            await self._admin.create(topic, source, topics.retry_settings(source.largest))
+        except StartupError as error:
+            raise Refused(f"the retry topic {topic} is missing and cannot be created") from error
