@@ -93,7 +93,12 @@ async def session_on(consumer: Any, config: Config) -> AsyncIterator[Session]:
     """Takes a consumer over. One that was started stays started, as it was given."""
     setup = internals.setup_of(consumer)
     if setup.started:
-        await _keep_start(consumer, setup)
+        try:
+            await _keep_start(consumer, setup)
+        except (KafkaError, TimeoutError) as error:
+            # Replicas that start together rebalance, which resets the positions in any case.
+            name = type(error).__name__
+            log.warning("Keeping the consumer's positions failed with %s", name)
     internals.clear_subscription(consumer)
     session = Session(consumer, setup.group or config.group, setup)
     # A commit left in the loop's body or in a listener would pass records that are only fetched.

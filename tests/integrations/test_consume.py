@@ -108,6 +108,44 @@ async def test_a_pattern_finds_new_topics_but_not_the_guards_own(broker, prepare
     ]
 
 
+async def test_a_pattern_may_match_nothing_yet(broker, monkeypatch):
+    monkeypatch.setattr("guard.kafka.engine.DISCOVER_EVERY", 0.2)
+    (seen, handle), consumer = collector(), own_consumer(broker)
+    consumer.subscribe(pattern=broker.topic)
+    async with consumer, consuming(broker.guard(), consumer, handle):
+        await broker.create()
+        await broker.produce([1])
+        await eventually(lambda: seen)
+
+    assert seen == [1]
+
+
+@pytest.mark.parametrize("reset", ["earliest", "latest"])
+async def test_replicas_may_start_together(broker, reset):
+    await broker.create(partitions=4)
+    guards, (seen, handle) = [broker.guard() for _ in range(3)], collector()
+
+    async def serve(guard):
+        async with own_consumer(broker, broker.topic, auto_offset_reset=reset) as consumer:
+            await guard.consume(consumer, handle)
+
+    async with asyncio.TaskGroup() as replicas:
+        for guard in guards:
+            replicas.create_task(serve(guard))
+        await eventually(lambda: all(guard.ready for guard in guards))
+
+        async def all_placed():
+            return len(await broker.committed()) == 4
+
+        await eventually(all_placed)
+        await broker.produce(range(40), partition=lambda n: n % 4)
+        await eventually(lambda: len(set(seen)) == 40)
+        for guard in guards:
+            guard.stop()
+
+    assert set(seen) == set(range(40))
+
+
 async def test_leftover_commits_pass_no_unfinished_record(broker, prepare):
     await broker.create(partitions=2)
     await broker.produce(range(4), partition=lambda n: n % 2)

@@ -272,11 +272,14 @@ async def test_an_error_that_a_middleware_swallows_still_counts(guard, publish):
     assert len(reported) == 2
 
 
-async def test_an_error_swallowed_before_the_handler_is_no_success(guard):
-    class Failing(BaseMiddleware):
-        async def on_receive(self):
-            raise KeyError
+@pytest.mark.parametrize("hook", ["on_receive", "consume_scope", "after_processed"])
+async def test_a_middlewares_error_that_another_swallows_still_counts(guard, hook):
+    class Failing(BaseMiddleware): ...
 
+    async def fail(*_):
+        raise KeyError
+
+    setattr(Failing, hook, fail)
     errors = ExceptionMiddleware({KeyError: lambda error: None})
     stream = KafkaBroker("unused", middlewares=[errors, Failing])
 
@@ -285,6 +288,26 @@ async def test_an_error_swallowed_before_the_handler_is_no_success(guard):
     async def handle(value: int): ...
 
     assert await results(guard, stream, 1) == ["unexpected"]
+
+
+@pytest.mark.apache
+async def test_a_publisher_that_fails_is_a_failed_attempt(broker):
+    await broker.create()
+    await broker.create(out := f"{broker.topic}.out", settings={"max.message.bytes": "100"})
+    await broker.produce([1000])
+    errors = ExceptionMiddleware({Exception: lambda error: None})
+    stream, guard = KafkaBroker(broker.bootstrap, middlewares=[errors]), broker.guard()
+
+    @guarded(guard)
+    @subscriber_of(stream, broker, broker.topic)
+    @stream.publisher(out)
+    async def handle(size: int):
+        return "x" * size
+
+    async with streaming(stream):
+        (letter,) = await broker.wait_for(broker.dlt, 1)
+
+    assert json.loads(letter.value)["failure_type"].endswith("MessageSizeTooLargeError")
 
 
 async def test_a_middlewares_nack_is_no_success(guard):

@@ -5,8 +5,9 @@
 """
 
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -34,9 +35,7 @@ class Attempt(ConsumerRecord):  # type: ignore[misc]
     """The original record as FastStream expects it, and what became of it there."""
 
     message: StreamMessage[Any] | None = None
-    reached = False
-    inner_error: BaseException | None = None
-    outer_error: BaseException | None = None
+    error: BaseException | None = None
 
     @classmethod
     def of(cls, record: Record[bytes | None]) -> "Attempt":
@@ -56,7 +55,7 @@ class Attempt(ConsumerRecord):  # type: ignore[misc]
 
     def conclude(self) -> None:
         """Raises what the guard should classify, if the attempt was no success."""
-        error = self.outer_error or self.inner_error
+        error = self.error
         status = self.message.committed if self.message else None
         if isinstance(error, SkipMessage):
             raise Skip from error
@@ -72,8 +71,6 @@ class Attempt(ConsumerRecord):  # type: ignore[misc]
             raise DecodeError(str(error)) from error
         if error is not None:
             raise error
-        if not self.reached:
-            raise RuntimeError("a middleware swallowed an error before the handler was called")
 
 
 class Message(KafkaAckableMessage):
@@ -101,21 +98,14 @@ def lenient(parse: Parser) -> Parser:
     return parse_any
 
 
-class Outermost(BaseMiddleware[Any, Any]):
-    async def after_processed(
-        self,
-        exc_type: type[BaseException] | None = None,
-        exc_val: BaseException | None = None,
-        exc_tb: TracebackType | None = None,
-    ) -> bool:
-        # FastStream's test broker calls a subscriber without the guard, and expects its errors.
-        if not isinstance(self.msg, Attempt):
-            return False
-        self.msg.outer_error = exc_val
-        return True
+def watched(middlewares: Sequence[Any]) -> list[Any]:
+    """With a witness inside each, to see an error before that one can swallow it."""
+    return [_Outermost, *chain.from_iterable((each, _Witness) for each in middlewares)]
 
 
-class Innermost(BaseMiddleware[Any, Any]):
+class _Witness(BaseMiddleware[Any, Any]):
+    """FastStream's test broker calls a subscriber with no `Attempt`, and then nothing changes."""
+
     async def consume_scope(
         self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]
     ) -> Any:
@@ -123,11 +113,11 @@ class Innermost(BaseMiddleware[Any, Any]):
         if not isinstance(attempt, Attempt):
             return await call_next(msg)
         # A middleware may call the handler again, and then the last call counts.
-        attempt.message, attempt.inner_error = msg, None
+        attempt.message, attempt.error = msg, None
         try:
             return await call_next(msg)
         except Exception as error:
-            attempt.inner_error = error
+            attempt.error = error
             raise
 
     async def after_processed(
@@ -136,10 +126,14 @@ class Innermost(BaseMiddleware[Any, Any]):
         exc_val: BaseException | None = None,
         exc_tb: TracebackType | None = None,
     ) -> bool:
-        if isinstance(attempt := self.msg, Attempt):
-            attempt.reached = True
-            attempt.inner_error = exc_val or attempt.inner_error
-        return False
+        if exc_val is None or not isinstance(self.msg, Attempt):
+            return False
+        self.msg.error = exc_val
+        return isinstance(self, _Outermost)
+
+
+class _Outermost(_Witness):
+    """It also keeps the error from FastStream's log, which comes next."""
 
 
 def _is_bad_input(error: BaseException) -> bool:

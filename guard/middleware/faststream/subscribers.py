@@ -21,7 +21,7 @@ from guard.errors import ConfigError, Throttled
 from guard.failures import type_name
 from guard.handler import Handler, HandlerOptions
 from guard.middleware.faststream import refusals
-from guard.middleware.faststream.attempt import Attempt, Innermost, Message, Outermost, lenient
+from guard.middleware.faststream.attempt import Attempt, Message, lenient, watched
 from guard.record import Record
 
 log = logging.getLogger("guard")
@@ -103,7 +103,11 @@ class _Host:
         for subscriber in self._handlers:
             subscriber.consumer = consumer
             subscriber._post_start()
-        self._running = await self._guard._start(consumer)
+        try:
+            self._running = await self._guard._start(consumer)
+        except Exception:
+            await consumer.stop()
+            raise
         self._running.add_done_callback(lambda task: self._ended(first, task))
 
     async def stop(self) -> None:
@@ -143,7 +147,7 @@ class _Guarded(DefaultSubscriber):
 
     @property
     def _broker_middlewares(self) -> Sequence[Any]:
-        return (Outermost, *super()._broker_middlewares, Innermost)
+        return watched(super()._broker_middlewares)
 
     async def start(self) -> None:
         await _hosts[self].start(self)
