@@ -105,11 +105,12 @@ class Workers:
             await sleeper
 
     async def _run_jobs(self, worker: _Worker) -> None:
-        scheduler, bounds = self._scheduler, DURATION.buckets
-        take, succeeded, ready = scheduler.take, scheduler.succeeded, scheduler.dispatch.ready
+        scheduler, bounds, quickest = self._scheduler, DURATION.buckets, DURATION.buckets[0]
+        dispatch, ready = scheduler.dispatch, scheduler.dispatch.ready
         now = monotonic()
         self._yield_at = now + SLICE
-        while (job := take()) is not None:
+        # The scheduler would ask the dispatch first too. This spares each record a call.
+        while job := dispatch.take() or scheduler.take():
             if ready and not self._waking:
                 self.wake()
             route: Route = job.lane.partition.owner
@@ -122,11 +123,11 @@ class Workers:
             worker.job = None
             now = monotonic()
             counts, elapsed = route.counts, now - worker.started
-            counts.durations[bisect_left(bounds, elapsed)] += 1
+            counts.durations[0 if elapsed <= quickest else bisect_left(bounds, elapsed)] += 1
             counts.seconds += elapsed
             if error is None and not worker.cancelled_at:
                 counts.succeeded[job.attempt] += 1
-                if succeeded(job, now):
+                if scheduler.succeeded(job, now):
                     self._changed()
             else:
                 self._did_not_succeed(worker, job, error, now)

@@ -72,13 +72,16 @@ class Dispatch:
         job.mark = self.mark
 
     def call_ended(self, job: Job) -> None:
-        """Frees the slot and the lane. `finish` or `review` must follow."""
+        """Frees the slot and the lane of a record that is not finished. `review` must follow."""
         self.running -= 1
         job.lane.running = False
 
-    def finish(self, job: Job) -> None:
+    def finish(self, job: Job, in_call: bool = True) -> None:
         """The record is safe, and its offset may be committed."""
         lane = job.lane
+        if in_call:
+            self.running -= 1
+            lane.running = False
         partition = lane.partition
         del partition.unfinished[job.offset]
         partition.bytes -= job.size

@@ -26,29 +26,34 @@ class Aside(Enum):
 
 
 class Job:
-    # Defaults live on the class, so that a record that succeeds at once pays for none of them.
-    attempt = 1
-    redrives = 0
-    due = 0.0
-    aside: Aside | None = None
-    mark = 0
-    """The scheduler's mark when its last call started or, for a suspect, when it failed."""
-    strikes = 0
-    """In how many of the breaker's periods between closings it has failed."""
-    period = -1
-    cancellations = 0
+    __slots__ = (
+        *("aside", "attempt", "cancellations", "due", "failure", "lane", "mark", "offset"),
+        *("period", "record", "redrives", "size", "strikes", "way_out"),
+    )
+
+    lane: Lane
     failure: Failure
     way_out: ToRetryTopic | None
-    lane: Lane
 
     def __init__(self, record: Message, offset: int) -> None:
         self.record = record
         """The original, even when it was read from a retry topic."""
         self.offset = offset
         """Its offset where it was read."""
+        self.attempt = 1
+        self.redrives = 0
+        self.due = 0.0
+        self.aside: Aside | None = None
+        self.mark = 0
+        """The scheduler's mark when its last call started or, for a suspect, when it failed."""
+        self.strikes = 0
+        """In how many of the breaker's periods between closings it has failed."""
+        self.period = -1
+        self.cancellations = 0
         size = len(record.value or b"") + len(record.key or b"")
-        for name, value in record.headers:
-            size += len(name) + len(value or b"")
+        if record.headers:
+            for name, value in record.headers:
+                size += len(name) + len(value or b"")
         self.size = size
 
     @property

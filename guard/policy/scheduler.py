@@ -96,7 +96,6 @@ class Scheduler:
     def succeeded(self, job: Job, now: float) -> bool:
         """True if anything changed beyond this record, so that the engine should look again."""
         self.successes += 1
-        self.dispatch.call_ended(job)
         self.dispatch.finish(job)
         if self.calm:
             return False
@@ -111,7 +110,6 @@ class Scheduler:
         return True
 
     def skipped(self, job: Job, now: float) -> None:
-        self.dispatch.call_ended(job)
         self.dispatch.finish(job)
         self._after_call(job, now)
 
@@ -169,7 +167,7 @@ class Scheduler:
 
     def published(self, job: Job) -> None:
         """The broker has acknowledged the record's copy."""
-        self.dispatch.finish(job)
+        self.dispatch.finish(job, in_call=False)
 
     # Steps that wait for the engine, because a health check or the fleet has a say.
 
