@@ -1,7 +1,7 @@
 """A dead letter as it is read back, whichever system wrote it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -63,6 +63,12 @@ class Letter:
     def id(self) -> str:
         """Shared by the copies of one dead letter that at-least-once delivery makes."""
         return f"{self.lineage}.{self.redrives}"
+
+    def with_value(self, value: bytes) -> "Letter":
+        """The same letter, with the same `id`, to be sent with a corrected value."""
+        corrected = replace(self, original=replace(self.original, value=value))
+        vars(corrected)["source"] = self.source
+        return corrected
 
     def exported(self) -> dict[str, Any]:
         """The envelope's fields, with null for what is not known, and the place in the DLT."""

@@ -1,0 +1,123 @@
+"""`guard console`. Its packages are an extra, so they are imported only when it runs."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from typing import Annotated, Any
+
+import typer
+
+from guard import values
+from guard.cli.common import CommandError
+from guard.cli.kafka_flags import KafkaFlags, TopicFlags, with_flags
+from guard.deadletters.sender import DEFAULT_RATE
+from guard.fleet import keys, store
+from guard.options import DAY, checked
+
+commands = typer.Typer()
+
+_EXTRA = ("httpx", "jinja2", "markupsafe", "psycopg", "sqlalchemy", "starlette", "uvicorn")
+_CENTURY = 36_500 * DAY
+
+
+def _flag(variable: str, metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(envvar=f"GUARD_{variable}", metavar=metavar, help=help, **more)
+
+
+@commands.command()
+@with_flags
+def console(
+    topics: TopicFlags,
+    kafka: KafkaFlags,
+    database: Annotated[
+        str, _flag("DATABASE", "PATH_OR_URL", "A SQLite file, or a postgresql:// URL.")
+    ] = "guard-console.db",
+    redis: Annotated[
+        str | None, _flag("REDIS", "URL", "For the fleet page and automatic replay.")
+    ] = None,
+    prefix: Annotated[
+        str | None, _flag("REDIS_PREFIX", "TEXT", "The Guard's redis_prefix.")
+    ] = None,
+    host: Annotated[
+        str, _flag("CONSOLE_HOST", "HOST", "Any but loopback needs GUARD_CONSOLE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, _flag("CONSOLE_PORT", "PORT", "Where to listen.", min=1, max=65535)
+    ] = 8080,
+    url: Annotated[str, _flag("CONSOLE_URL", "ADDRESS", "The address for links in Slack.")] = "",
+    keep_resolved: Annotated[
+        str, _flag("KEEP_RESOLVED", "DURATION", "How long replayed and ignored letters stay.")
+    ] = "30d",
+    replay_rate: Annotated[
+        str, _flag("REPLAY_RATE", "NUMBER", "Records a second; 0 is no limit.")
+    ] = str(DEFAULT_RATE),
+    auto_replay: Annotated[
+        str | None,
+        _flag("AUTO_REPLAY", "DURATION", "Replay transient and not-ready letters at this age."),
+    ] = None,
+    auto_replay_limit: Annotated[
+        int, _flag("AUTO_REPLAY_LIMIT", "NUMBER", "Up to this many times.", min=1, max=1000)
+    ] = 3,
+    slack: Annotated[
+        list[str] | None,
+        _flag("SLACK", "ROUTE", "URL, topic:PATTERN=URL or group:PATTERN=URL; may be repeated."),
+    ] = None,
+    slack_every: Annotated[
+        str, _flag("SLACK_EVERY", "DURATION", "The least time between a webhook's messages.")
+    ] = "1m",
+    slack_payloads: Annotated[
+        bool, typer.Option("--slack-payloads", help="Show keys and values in Slack.")
+    ] = False,
+) -> None:
+    """Archive dead letters, announce them in Slack, and serve pages to replay them."""
+    try:
+        from guard.console.service import serve
+        from guard.console.settings import Settings, SlackRoute
+    except ModuleNotFoundError as error:
+        raise _missing(error) from None
+
+    config = kafka.config
+    store.check(redis or None)
+    prefix = prefix or (config.redis_prefix if config else "guard")
+    settings = Settings(
+        cluster=kafka.cluster(),
+        topics=topics.dead_letter_topics(kafka),
+        retry_template=topics.retry_template(kafka),
+        database=database,
+        redis=redis or (config.redis if config else None),
+        redis_prefix=checked("--prefix", keys.read_prefix, prefix),
+        host=host.strip().strip("[]"),
+        port=port,
+        token=os.environ.get("GUARD_CONSOLE_TOKEN", "").strip(),
+        url=url.strip().rstrip("/"),
+        keep_resolved=_duration("--keep-resolved", keep_resolved),
+        replay_rate=checked("--replay-rate", values.rate, replay_rate),
+        auto_replay=_duration("--auto-replay", auto_replay) if auto_replay else None,
+        auto_replay_limit=auto_replay_limit,
+        slack=[checked("--slack", SlackRoute.read, route) for route in slack or ()],
+        # Slack takes one message a second from a webhook.
+        slack_every=max(1, _duration("--slack-every", slack_every)),
+        slack_payloads=slack_payloads,
+    )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("guard").setLevel(logging.INFO)
+    logging.getLogger("aiokafka").propagate = False  # Each duty says once what is wrong.
+    # The web server shuts down on a signal and then raises it again. This lets the rest follow.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(serve(settings))
+    except ModuleNotFoundError as error:
+        raise _missing(error) from None
+
+
+def _duration(flag: str, typed: str) -> float:
+    return min(checked(flag, values.duration, typed), _CENTURY)
+
+
+def _missing(error: ModuleNotFoundError) -> Exception:
+    if (error.name or "").partition(".")[0] not in _EXTRA:
+        return error
+    return CommandError(f"the console needs {error.name}: pip install 'kafka-guard[console]'")

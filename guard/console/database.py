@@ -1,0 +1,155 @@
+"""SQLite or PostgreSQL, behind one dialect of SQL. Every call blocks.
+
+Writers take turns, in this process and across processes. So ids are committed in order, and a
+check followed by a write needs no further care.
+"""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from guard.deadletters.text import line
+from guard.errors import ConfigError, StartupError
+
+_WRITERS_LOCK = 0x6775617264
+_TYPES = {
+    # In SQLite, only a key declared INTEGER is the row's own id.
+    "sqlite": {"BYTES": "BLOB", "ROW_ID": "INTEGER"},
+    "postgresql": {"BYTES": "BYTEA", "ROW_ID": "BIGINT"},
+}
+# Without these, a server that vanishes holds a call for a quarter of an hour.
+_POSTGRES = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
+
+
+class DatabaseAway(StartupError):
+    """The message holds neither a payload nor a password."""
+
+
+class Session:
+    def __init__(self, connection: sqlalchemy.Connection) -> None:
+        self._connection = connection
+
+    def run(self, sql: str, /, **values: object) -> Any:
+        """A list fills `IN :name`."""
+        lists = [name for name, value in values.items() if isinstance(value, list)]
+        expanded: list[Any] = [sqlalchemy.bindparam(name, expanding=True) for name in lists]
+        return self._connection.execute(sqlalchemy.text(sql).bindparams(*expanded), values)
+
+    def each(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
+        if rows:
+            self._connection.execute(sqlalchemy.text(sql), rows)
+
+    def insert(self, table: str, rows: Sequence[Mapping[str, object]], suffix: str = "") -> None:
+        if rows:
+            columns, values = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
+            self.each(f"INSERT INTO {table} ({columns}) VALUES ({values}) {suffix}", rows)
+
+    def counter(self, name: str) -> int:
+        found = self.run("SELECT value FROM guard_counters WHERE name = :name", name=name)
+        return int(found.scalar() or 0)
+
+    def set_counter(self, name: str, value: int) -> None:
+        replace = "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        self.insert("guard_counters", [{"name": name, "value": value}], replace)
+
+
+class Database:
+    def __init__(self, where: str) -> None:
+        """`where` is a file's path, or a `postgresql://` or `sqlite:///` URL."""
+        url = _read_url(where.strip())
+        self._dialect = url.get_backend_name()
+        self._turn = threading.Lock()
+        self._file = Path(url.database or "") if self._dialect == "sqlite" else None
+        self._engine = sqlalchemy.create_engine(
+            url,
+            hide_parameters=True,
+            pool_pre_ping=True,
+            # A plan made for any value would not use the partial indexes.
+            connect_args={"timeout": 60} if self._file else {"prepare_threshold": None},
+        )
+        if self._file:
+            sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Session]:
+        try:
+            with self._engine.begin() as connection:
+                yield Session(connection)
+        except SQLAlchemyError as error:
+            cause = getattr(error, "orig", None) or error
+            # Only errors about the connection or the disk are sure not to quote a row.
+            safe = type(cause).__name__ == "OperationalError" or self._file
+            detail = f": {line(str(cause).partition(chr(10))[0], 200)}" if safe else ""
+            raise DatabaseAway(f"the database fails ({type(cause).__name__}{detail})") from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One transaction."""
+        lock = "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
+        with self._turn, self.reading() as session:
+            session.run(lock)
+            yield session
+
+    def migrate(self, steps: Sequence[str] | None = None) -> None:
+        """Applies the steps that the database lacks: all of them, or none."""
+        steps = migrations() if steps is None else steps
+        if self._file and not self._file.exists():
+            try:
+                self._file.touch(0o600)  # It will hold payloads.
+            except OSError as error:
+                raise ConfigError(f"cannot create {self._file}: {error.strerror}") from None
+        with self.writing() as session:
+            session.run("CREATE TABLE IF NOT EXISTS guard_schema (version INTEGER PRIMARY KEY)")
+            version = session.run("SELECT max(version) FROM guard_schema").scalar() or 0
+            if version > len(steps):
+                raise StartupError(
+                    f"the database has schema {version}, and this release knows only "
+                    f"{len(steps)}: upgrade kafka-guard"
+                )
+            for number, step in enumerate(steps[version:], version + 1):
+                sql = re.sub(r"--.*", "", step)
+                for name, type_ in _TYPES[self._dialect].items():
+                    sql = sql.replace(name, type_)
+                for statement in filter(str.strip, sql.split(";")):
+                    session.run(statement)
+                session.insert("guard_schema", [{"version": number}])
+
+
+def migrations() -> list[str]:
+    """A step that has been released is never edited: a change is a new file."""
+    files = (resources.files("guard.console") / "migrations").iterdir()
+    return [f.read_text() for f in sorted(files, key=lambda f: f.name) if f.name.endswith(".sql")]
+
+
+def _read_url(where: str) -> sqlalchemy.URL:
+    wrong = ConfigError("--database: give a file's path, or postgresql://user@host/name")
+    scheme, is_url, rest = where.partition("://")
+    kind = scheme.lower().removeprefix("jdbc:").partition("+")[0]
+    if is_url and kind in ("postgres", "postgresql"):
+        try:
+            url = sqlalchemy.make_url(f"postgresql+psycopg://{rest}")
+        except (ArgumentError, ValueError):
+            raise wrong from None
+        if "@" in (url.host or ""):
+            raise ConfigError("--database: write an @ in the password as %40")
+        return url.set(query={**_POSTGRES, **url.query})
+    path = rest.removeprefix("/") if is_url else where
+    if (is_url and kind != "sqlite") or path in ("", ":memory:") or re.search(r"\bhost=", path):
+        raise wrong
+    return sqlalchemy.URL.create("sqlite", database=str(Path(path).expanduser()))
+
+
+def _set_up_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # `writing` begins its own transactions.
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -32000"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,78 @@
+"""What every page needs: the console's parts, and the templates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from guard.console import changes, payloads
+from guard.console.database import Database
+from guard.console.duties import Duty
+from guard.console.settings import Settings
+from guard.deadletters import text
+from guard.wire import envelope
+
+
+@dataclass(frozen=True)
+class Site:
+    settings: Settings
+    database: Database
+    duties: Sequence[Duty]
+    wake_replayer: Callable[[], None]
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def render(request: Request, template: str, status: int = 200, **context: object) -> HTMLResponse:
+    site = site_of(request)
+    page = _templates.get_template(f"{template}.html").render(
+        page=template,
+        csrf=request.state.csrf,
+        settings=site.settings,
+        troubled=[duty for duty in site.duties if duty.trouble],
+        **context,
+    )
+    return HTMLResponse(page, status)
+
+
+def link(path: str, fields: Mapping[str, object]) -> str:
+    return f"{path}?{urlencode(fields)}" if fields else path
+
+
+def _time(value: int | datetime) -> str:
+    time = value if isinstance(value, datetime) else envelope.to_time(value)
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S") if time else "unknown"
+
+
+def _ago(milliseconds: int) -> str:
+    seconds = (changes.now() - milliseconds) // 1000
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= size:
+            return f"{text.counted(seconds // size, unit)} ago"
+    return "just now" if seconds > -60 else _time(milliseconds)
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("guard.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["link"] = link
+_templates.filters |= {
+    "ago": _ago,
+    "counted": text.counted,
+    "cut": text.cut,
+    "number": "{:,}".format,
+    "payload": payloads.shown,
+    "preview": text.preview,
+    "time": _time,
+}
