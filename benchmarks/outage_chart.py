@@ -16,6 +16,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from guard.demo.books import Account
 from guard.demo.stage import Stage, servers
@@ -37,8 +38,8 @@ async def run(stage: Stage) -> Story:
 
 def draw(story: Story, output: Path) -> None:
     with rc_context({"font.size": 11, "svg.fonttype": "none", "axes.edgecolor": GREY}):
-        figure = Figure(figsize=(10, 3.9), layout="constrained")
-        left, right = figure.subplots(1, 2, sharey=True)
+        figure = Figure(figsize=(10, 3.9), layout=ConstrainedLayoutEngine(h_pad=0.12, w_pad=0.15))
+        left, right = figure.subplots(1, 2, sharex=True, sharey=True)
         _side(left, "With kafka-guard", story.books.guarded, story)
         _side(right, "Plain retry topic", story.books.plain, story)
         left.set_ylabel("records")
@@ -51,7 +52,8 @@ def draw(story: Story, output: Path) -> None:
 
 def _side(axes: Axes, name: str, account: Account, story: Story) -> None:
     finished = account.dead_letters | account.handled
-    end = max(finished.values()) - story.began
+    sides = story.books.guarded, story.books.plain
+    end = max(at for side in sides for at in side.handled.values()) - story.began
     times = [step * STEP for step in range(int(end / STEP) + 2)]
 
     def total(moments: Iterable[float]) -> list[int]:

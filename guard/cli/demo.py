@@ -47,7 +47,7 @@ def demo(
     if not redis:
         _require("demo", "rattler")
     if console:
-        _require("demo,console", "fastapi", "sqlalchemy", "uvicorn")
+        _require("demo,console", "jinja2", "sqlalchemy", "starlette", "uvicorn")
 
     from guard.demo import show, stage
     from guard.testing.servers import ServerError

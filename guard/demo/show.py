@@ -44,7 +44,7 @@ async def show(stage: Stage, seconds: float, terminal: Console, *, console: bool
             screen.print_totals(terminal, story.books)
             terminal.print(verdict(story.books), style="bold green")
             if console:
-                await _open_console(stage, terminal)
+                await _open_console(stage, story.books, terminal)
     except* (Failed, Stalled, StartupError, ServerError, KafkaError) as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
@@ -68,7 +68,7 @@ async def _watch(story: Story, terminal: Console) -> None:
         showing.cancel()
 
 
-async def _open_console(stage: Stage, terminal: Console) -> None:
+async def _open_console(stage: Stage, books: Books, terminal: Console) -> None:
     """The guard keeps running, so a dead letter that is corrected and replayed is settled."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="guard-")))
@@ -84,6 +84,9 @@ async def _open_console(stage: Stage, terminal: Console) -> None:
             await asyncio.to_thread(process.wait_until, lambda: _answers(url), CONSOLE_TIMEOUT)
             terminal.print(f"\nThe console is at {url}", style="bold")
             terminal.print("Correct the bad order's currency to EUR and replay it. Ctrl-C ends.")
+            while not (settled := books.guarded.handled.keys() & books.guarded.dead_letters):
+                await asyncio.sleep(0.2)
+            terminal.print(f"Order {min(settled)} is settled after its replay.", style="green")
             await asyncio.Event().wait()
 
 
@@ -100,6 +103,6 @@ def _console_variables(stage: Stage) -> dict[str, str]:
 
 def _answers(url: str) -> bool:
     try:
-        return not httpx.get(url, trust_env=False).is_error
+        return not httpx.get(f"{url}/healthz", trust_env=False).is_error
     except httpx.TransportError:
         return False

@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
+from guard.deadletters.ledger import ledger_topic
 from guard.demo.shop import Side
 from guard.errors import StartupError
 from guard.fleet import store
@@ -97,7 +98,8 @@ class Topics:
     async def delete(self) -> None:
         # Their groups' offsets go with them, and Kafka then forgets the empty groups.
         if not self._stage.embedded:
-            await self._admin.delete_topics(self._stage.topics)
+            ledger = ledger_topic(self._stage.guarded.dead_letters)  # After a replay.
+            await self._admin.delete_topics([*self._stage.topics, ledger])
 
 
 @asynccontextmanager

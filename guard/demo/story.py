@@ -135,7 +135,12 @@ async def staged(stage: Stage, seconds: float) -> AsyncIterator[Story]:
         own = [] if stage.embedded else [stage.guarded.retry, stage.guarded.dead_letters]
         await topics.create([topic for topic in stage.topics if topic not in own])
         shop = await enter(open_shop(stage.cluster, stage.orders))
-        options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 100}
+        # Ten fetches a second, in place of one for each record, leave the CPU to the consumers.
+        options = {
+            "auto_offset_reset": "earliest",
+            "fetch_max_wait_ms": 100,
+            "fetch_min_bytes": 2**20,
+        }
         reader = await enter(started(stage.cluster, AIOKafkaConsumer, **options))
         tasks = await enter(asyncio.TaskGroup())
         plain = Plain(stage.cluster, stage.plain, shop, delays)

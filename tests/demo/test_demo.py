@@ -151,6 +151,38 @@ async def test_a_lost_order_fails_the_run(start, redis_url):
     assert "Nothing is lost" not in out
 
 
+@pytest.mark.parametrize("cluster", ["embedded", pytest.param("apache", marks=pytest.mark.apache)])
+async def test_the_console_stays_and_settles_a_corrected_order(start, broker, own_redis, cluster):
+    # Those of the user's real console must not reach the demo's.
+    env = {"GUARD_SLACK": "not a route", "GUARD_APP": "no:where"}
+    kafka = ("--kafka", broker.bootstrap) if cluster == "apache" else ()
+    if not kafka:
+        env["GUARD_KAFKA_PROTOCOL"] = "SSL"
+    process = await start(*SHORT, *kafka, "--redis", own_redis.url, "--console", env=env)
+    order = int(re.search(r"Order (\d+)", await read_until(process, "is bad"))[1])
+    url = (await read_until(process, "The console is at")).split()[-1]
+    name = (await eventually(lambda: demo_names(own_redis.url)))[0]
+
+    async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as browser:
+
+        async def listed():
+            return re.search(r"/letters/\d+", (await browser.get("/letters")).text)
+
+        letter = (await eventually(listed))[0]
+        assert "ERU" in (await browser.get(letter)).text
+        value = f'{{"id": {order}, "cents": 100, "currency": "EUR"}}'
+        form = {"csrf": browser.cookies["guard_csrf"], "value": value, "form": "json"}
+        assert not (await browser.post(f"{letter}/correct", data=form)).is_error
+        await read_until(process, f"Order {order} is settled")
+
+        process.send_signal(signal.SIGINT)
+        code, _, err = await finish(process)
+        assert (code, err) == (0, "")
+        with pytest.raises(httpx.TransportError):
+            await browser.get("/")
+    await topics_are_gone(broker, name)
+
+
 async def test_a_missing_extra_is_named(start):
     code, _, err = await finish(await start(before="import sys; sys.modules['httpx'] = None"))
 
