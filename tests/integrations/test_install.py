@@ -64,6 +64,8 @@ async def test_an_install_runs_the_quickstart_and_the_demo(source, broker, redis
     installed = {package["name"].lower().replace("_", "-") for package in listed}
     assert "kafka-guard" in installed and not installed & NOT_IN_BASE
     assert "kafka-guard[demo]" in await finished(guard, "demo", folder=folder, code=2)
+    console = guard, "console", "--kafka", broker.bootstrap, "--topic", broker.dlt
+    assert "kafka-guard[console]" in await finished(*console, folder=folder, code=1)
     importing = python, "-c", "import guard.middleware.faststream"
     assert "kafka-guard[faststream]" in await finished(*importing, folder=folder, code=1)
 
@@ -78,7 +80,11 @@ async def test_an_install_runs_the_quickstart_and_the_demo(source, broker, redis
         assert "Redis is away" not in await prints("settled order 7")
     assert await broker.committed() == {0: 1}
 
-    await finished(*pip, "install", "--no-compile", f"kafka-guard[demo] @ {source}", folder=folder)
+    extras = "console,demo" if source.endswith(".whl") else "demo"
+    wanted = f"kafka-guard[{extras}] @ {source}"
+    await finished(*pip, "install", "--no-compile", wanted, folder=folder)
+    if "console" in extras:
+        await finished(python, "-c", "import guard.console.service, psycopg", folder=folder)
     assert "kafka-guard demo" in await finished(guard, "demo", "--duration", "5s", folder=folder)
 
 
