@@ -1,0 +1,121 @@
+"""A console in this process or in its own, and a webhook for it to call."""
+
+import contextlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+
+from guard.console import archive, service, web
+from guard.console.settings import Settings
+from guard.console.site import Site
+from guard.deadletters.parse import parse
+from guard.kafka.clients import Cluster
+from guard.testing.servers.ports import reserved_port
+from guard.wire.message import Message
+from tests.deadletters.support import flags, start, stored, written
+from tests.support import eventually
+
+
+def put(database, failures):
+    """Archives failures, and records as they are, without Kafka."""
+    records = (f if isinstance(f, Message) else stored(written(f)) for f in failures)
+    archive.store(database, [parse(record) for record in records])
+
+
+def column(database, sql):
+    with database.reading() as session:
+        return list(session.run(sql).scalars())
+
+
+def states(database):
+    return column(database, "SELECT state FROM guard_letters ORDER BY id")
+
+
+def settings(**given):
+    return Settings(**{"cluster": Cluster([]), "topics": ["dlt"], "database": ""} | given)
+
+
+class Client(httpx.AsyncClient):
+    def __init__(self, app):
+        super().__init__(transport=httpx.ASGITransport(app), base_url="http://localhost")
+
+    async def text(self, path, **params):
+        response = await self.get(path, params=params or None)
+        assert response.status_code == 200, response.text
+        return response.text
+
+    async def submit(self, page, path, **fields):
+        """Posts with the hidden fields of `page`, as a browser would."""
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', await self.text(page))
+        return await self.post(path, data=dict(hidden) | fields)
+
+
+def pages_of(database, **given):
+    """Only the pages: nothing is read from Kafka or sent to it."""
+    return Client(web.application(Site(settings(**given), database, [], lambda: None)))
+
+
+@contextlib.asynccontextmanager
+async def console(broker, database, **given):
+    told = settings(cluster=Cluster([broker.bootstrap]), topics=[broker.dlt], **given)
+    async with service.running(told, database) as app, Client(app) as client:
+        yield client
+
+
+@contextlib.asynccontextmanager
+async def console_process(broker, log, *words):
+    """Gives the process and its address."""
+    with reserved_port() as port, log.open("ab") as out:
+        words = "console", *flags(broker), "--port", port, *words
+        process, address = await start(*words, stdout=out, stderr=out), f"http://127.0.0.1:{port}"
+
+        async def listens():
+            assert process.returncode is None, log.read_text()
+            with contextlib.suppress(httpx.TransportError):
+                return await client.get(f"{address}/healthz")
+
+        try:
+            async with httpx.AsyncClient(trust_env=False) as client:
+                await eventually(listens)
+            yield process, address
+        finally:
+            if process.returncode is None:
+                process.kill()
+            await process.wait()
+
+
+class Webhook(HTTPServer):
+    """Answers with the statuses in `answers`, and after them with 200."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Hook)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answers = []
+        self.calls = []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def accepted(self, path="/hook"):
+        return [body for to, status, body in self.calls if (to, status) == (path, 200)]
+
+
+class _Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status = self.server.answers.pop(0) if self.server.answers else 200
+        self.server.calls.append((self.path, status, body))
+        self.send_response(status)
+        self.send_header("Retry-After", "7")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass

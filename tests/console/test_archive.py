@@ -1,0 +1,121 @@
+"""The archive, on SQLite and on PostgreSQL."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import cycle
+
+import pytest
+
+from guard.console import archive, changes, queries
+from guard.console.changes import Change
+from guard.console.database import Database, DatabaseAway, migrations
+from guard.console.duties import Duty
+from guard.console.selection import Selection
+from guard.errors import ConfigError, StartupError
+from guard.wire.message import Message
+from tests.console.support import column, put, states
+from tests.deadletters.support import failure, stored, written
+
+
+def test_each_letter_is_stored_once(database):
+    distinct = [failure(1), failure(2), failure(1, group="audit"), failure(1, redrives=1)]
+    lost = [Message("dlt", 0, offset, -1, None, b"same", ()) for offset in (8, 9)]
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: put(database, [*distinct, *distinct, *lost]), range(3)))
+    put(database, [stored(written(failure(1), "raw"), offset=10)])
+    assert states(database) == ["open"] * 6
+    assert archive.positions(database)["dlt", 0][0] == 10
+
+
+def test_no_record_blocks_the_archive_and_each_stays_whole(database):
+    odd = "a\0b" + "é" * 5000
+    failures = [
+        failure(0, b"\0", key=b"\0", headers=[(odd, b"\0")], group=odd, error=odd, reason=odd),
+        failure(1, random.Random(1).randbytes(5_000_000)),
+        failure(2, "😀".encode() * 5000, failed_at=datetime(9999, 12, 31, tzinfo=UTC)),
+        failure(3, None, failed_at=datetime(1, 1, 2, tzinfo=UTC)),
+        failure(2**40, b""),
+    ]
+    records = [
+        stored(written(each, form)) for each, form in zip(failures, cycle(["raw", "envelope"]))
+    ]
+    records.append(Message("dlt", 0, 9, 2**62, b"", None, ()))
+    put(database, records)
+    with database.reading() as session:
+        loaded = archive.load(session, list(range(1, 7)))
+        assert [loaded[id].record for id in range(1, 7)] == records
+        assert len(queries.page(session, Selection(), None)) == 6
+    assert "😀" * 199 + "…" in column(database, "SELECT value_preview FROM guard_letters")
+
+
+def test_counts_follow_every_change_and_only_the_resolved_are_pruned(database):
+    put(database, [failure(n) for n in range(5)])
+    for action, ids in [("ignored", [1, 2]), ("queued", [2, 3, 4]), ("replayed", [4])]:
+        changes.apply(database, Change(action, "test"), changes.by_id(ids))
+    assert changes.apply(database, Change("reopened", "test"), changes.by_id([2, 4])) == 1
+    assert states(database) == ["ignored", "open", "queued", "replayed", "open"]
+
+    assert changes.prune(database, before=changes.now() - 3_600_000) == 0
+    assert changes.prune(database, before=changes.now() + 1) == 2
+    assert column(database, "SELECT letter FROM guard_records ORDER BY 1") == [2, 3, 5]
+    assert set(column(database, "SELECT letter FROM guard_history")) == {2, 3}
+    with database.reading() as session:
+        assert queries.by_state(session, Selection()) == {"open": 2, "queued": 1}
+        assert queries.unresolved(session) == [("billing", "orders", 3)]
+
+
+def test_paging_and_filters(database):
+    days = [datetime(2025, 3, 1 + n % 3, tzinfo=UTC) for n in range(120)]
+    put(database, [failure(n, failed_at=day) for n, day in enumerate(days)])
+    put(database, [failure(0, "100% STRAẞE".encode(), group="audit", kind="transient")])
+    with database.reading() as session:
+        seen, after, billing = [], None, Selection(group="billing")
+        while rows := queries.page(session, billing, after)[: queries.PAGE]:
+            seen += [(row.failed_at, row.id) for row in rows]
+            after = seen[-1]
+        assert len(set(seen)) == 120 and seen == sorted(seen, reverse=True)
+        for selection, expected in [
+            (replace(billing, since="2025-03-02", until="2025-03-02"), 40),
+            (Selection(kind="transient"), 1),
+            (Selection(q="0% straße"), 1),
+            (Selection(q="%"), 1),
+            (Selection(q="_"), 0),
+            (Selection(q="orders[0]@119"), 1),
+            (Selection(group="' OR ''='"), 0),
+        ]:
+            assert queries.count(session, selection) == expected
+            assert len(queries.page(session, selection, None)) == expected
+
+
+def test_a_migration_is_applied_once_and_whole_and_a_newer_schema_is_refused(database):
+    put(database, [failure()])
+    added = "ALTER TABLE guard_letters ADD COLUMN owner TEXT"
+    with pytest.raises(DatabaseAway):
+        database.migrate([*migrations(), f"{added}; not SQL"])
+    for _ in range(2):
+        database.migrate([*migrations(), added])
+    assert column(database, "SELECT owner FROM guard_letters") == [None]
+    with pytest.raises(StartupError, match="upgrade kafka-guard"):
+        database.migrate()
+
+
+@pytest.mark.parametrize(
+    "where", ["mysql://u:secret@h/d", "postgres://u:secret@h:port/d", "", "host=h password=secret"]
+)
+def test_a_wrong_database_is_refused_without_its_password(where):
+    with pytest.raises(ConfigError, match="--database") as raised:
+        Database(where)
+    assert "secret" not in str(raised.value)
+
+
+def test_the_wait_doubles_from_a_second_to_a_minute_and_logs_no_payload(caplog):
+    duty = Duty("Archiving")
+    assert [duty.failed(DatabaseAway("down")) for _ in range(8)] == [1, 2, 4, 8, 16, 32, 60, 60]
+    duty.works()
+    try:
+        raise ValueError("card 4111")
+    except ValueError as error:
+        assert duty.failed(error) == 1
+    assert "ValueError" in caplog.text and "card 4111" not in caplog.text

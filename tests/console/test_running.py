@@ -1,0 +1,172 @@
+"""The console between Apache Kafka, Redis and its database."""
+
+import asyncio
+import contextlib
+
+import httpx
+import pytest
+
+from guard import PermanentError, Retry, RetryLater, TransientError
+from guard.console import archive, replayer
+from guard.console.database import Database
+from guard.kafka import engine
+from guard.wire import headers
+from guard.wire.message import Outgoing
+from tests.console.support import column, console, console_process, put, settings, states
+from tests.deadletters.support import (
+    dlt,
+    failure_in,
+    publish,
+    set_up,
+    spring_headers,
+    stored,
+    written,
+)
+from tests.support import eventually
+
+pytestmark = pytest.mark.apache
+
+
+async def test_each_is_stored_once_through_crashes_of_postgres_and_the_console(
+    broker, postgres, postgres_url, tmp_path
+):
+    await set_up(broker, dlt_partitions=3)
+    log, database = tmp_path / "log", Database(postgres_url)
+    words = "--database", postgres_url
+
+    def wave(first):
+        """Half of it repeats the wave before."""
+        offsets = range(max(0, first - 1000), first + 2000)
+        return asyncio.create_task(
+            publish(broker, [failure_in(broker, n, b"card") for n in offsets])
+        )
+
+    def count():
+        return column(database, "SELECT count(*) FROM guard_letters")[0]
+
+    with contextlib.closing(database):
+        async with console_process(broker, log, *words) as (_, address):
+            first = wave(0)
+            await eventually(count)
+            postgres.kill()
+            try:
+                await asyncio.gather(first, wave(2000))
+                await eventually(
+                    lambda: f"Archiving {broker.dlt} pauses for 2 s" in log.read_text()
+                )
+                async with httpx.AsyncClient(trust_env=False) as client:
+                    assert (await client.get(address)).status_code == 503
+            finally:
+                postgres.restart()
+            await eventually(lambda: count() == 4000)
+            last = wave(4000)
+            await eventually(lambda: count() > 4000)
+        await asyncio.gather(last, wave(6000))
+        async with console_process(broker, log, *words) as (process, _):
+            await eventually(lambda: count() >= 8000)
+            process.terminate()
+            assert await process.wait() == 0
+
+        offsets = column(database, "SELECT origin_offset FROM guard_letters ORDER BY 1")
+        assert offsets == list(range(8000))
+        assert column(database, "SELECT count(*) FROM guard_records") == [8000]
+        assert column(database, "SELECT sum(letters) FROM guard_tallies") == [8000]
+    assert "card" not in log.read_text() and "Traceback" not in log.read_text()
+
+
+async def test_a_dlt_that_comes_late_or_was_made_anew_is_read_from_its_start(broker, sqlite):
+    put(sqlite, [stored(written(failure_in(broker, 99), dlt=broker.dlt), offset=2)])
+    async with console(broker, sqlite) as web:
+
+        async def complains():
+            return "does not exist" in await web.text("/")
+
+        await eventually(complains)
+        await broker.create(broker.dlt)
+        await publish(broker, [failure_in(broker, n) for n in range(5)])
+        await eventually(lambda: len(states(sqlite)) == 6)
+    assert archive.positions(sqlite)[broker.dlt, 0][0] == 4
+
+
+async def test_the_console_and_the_command_never_repeat_each_other(broker, database):
+    await set_up(broker)
+    await publish(broker, [failure_in(broker, n) for n in (0, 1, 4, 3, 2)])
+    await dlt(broker, "redrive", "--yes", "0:0")
+    async with console(broker, database) as web:
+        await eventually(lambda: states(database) == ["replayed"] + ["open"] * 4)
+        await dlt(broker, "redrive", "--yes", "0:1")
+        await eventually(lambda: states(database)[1] == "replayed")
+        await web.submit("/bulk/replay", "/bulk/replay")
+        await eventually(lambda: states(database) == ["replayed"] * 5)
+    assert (await dlt(broker, "redrive", "--yes", "--json")).json["sent"] == 0
+    sent = [headers.read_hop(record) for record in await broker.read(broker.retry_topic())]
+    assert [hop.original.offset for hop in sent] == [0, 1, 2, 3, 4]
+
+
+async def test_a_replay_that_cannot_arrive_opens_again_and_says_why(broker, sqlite):
+    await set_up(broker)
+    await publish(broker, [Outgoing(broker.dlt, b"k", b"v", spring_headers(broker.topic, 0, 0))])
+    async with console(broker, sqlite, keep_resolved=0) as web:
+        await eventually(lambda: states(sqlite))
+        await web.submit("/letters/1", "/letters/1/replay", to="retry")
+        await eventually(lambda: states(sqlite) == ["open"])
+        assert "uses Spring Kafka" in await web.text("/letters/1")
+        await web.submit(
+            "/letters/1", "/letters/1/correct", to="origin", value="/wA=", form="base64"
+        )
+        await eventually(lambda: states(sqlite) == [])
+    assert [record.value for record in await broker.read(broker.topic)] == [b"\xff\0"]
+
+
+async def test_automatic_replay_is_limited_and_waits_for_the_breaker(
+    broker, sqlite, redis_url, monkeypatch
+):
+    monkeypatch.setattr(engine, "DISCOVER_EVERY", 0.3)
+    verdicts, is_healthy = [], replayer.is_healthy
+    monkeypatch.setattr(
+        replayer, "is_healthy", lambda *a: verdicts.append(is_healthy(*a)) or verdicts[-1]
+    )
+    await broker.create()
+    await broker.produce([b"late", b"bad"])
+    guard, down = broker.guard(redis=redis_url, retry=Retry(blocking=[0.01])), True
+
+    @guard.handler(broker.topic, ordering="none")
+    async def handle(value: str):
+        if value == "late":
+            raise RetryLater("not yet")
+        if value == "bad":
+            raise PermanentError("never")
+        if down:
+            raise TransientError("down")
+
+    def letters():
+        query = (
+            "SELECT value_preview || redrives || state FROM guard_letters "
+            "WHERE value_preview <> 'good'"
+        )
+        return sorted(column(sqlite, query))
+
+    async def fleet_shows_the_outage():
+        return "badge alarm" in await web.text("/fleet")
+
+    async with guard:
+        await broker.wait_for(broker.dlt, 2)
+        await broker.produce([b"good"] * 20)
+        async with console(broker, sqlite, redis=redis_url) as web:
+            await eventually(fleet_shows_the_outage)
+        async with console(broker, sqlite, redis=redis_url, auto_replay=0, auto_replay_limit=2):
+            await eventually(lambda: len(verdicts) >= 3)
+            assert not any(verdicts) and letters() == ["bad0open", "late0open"]
+            down = False
+            final = ["bad0open", "late0replayed", "late1replayed", "late2open"]
+            await eventually(lambda: letters() == final)
+
+    told = {"redis": redis_url, "auto_replay": 0}
+    for more, due in [
+        ({"auto_replay_limit": 2}, False),
+        ({"auto_replay_limit": 3}, True),
+        ({"auto_replay": 3600}, False),
+    ]:
+        automatic = replayer.Replayer(sqlite, settings(**told | more))
+        assert bool(automatic._due(broker.group, broker.topic, 10)) is due
+    assert not is_healthy([], broker.topic)
