@@ -1,0 +1,1 @@
+"""The evidence: a chaos run, and benchmarks against the alternatives."""

@@ -1,0 +1,1 @@
+"""Faults against real consumers and servers, judged by an independent checker."""

@@ -1,0 +1,84 @@
+"""What a seed decides: the consumers' policy, and which faults strike when."""
+
+import random
+from dataclasses import dataclass
+
+FAULTS = (
+    "kill",
+    "freeze",
+    "join",
+    "leave",
+    "kill_broker",
+    "kill_redis",
+    "freeze_redis",
+    "outage",
+    "hang",
+    "brownout",
+    "throttle",
+    "bad_run",
+)
+EPISODE_SECONDS = 5.0
+RECORDS = 51_000
+PARTITIONS = 12
+
+
+@dataclass(frozen=True)
+class Policy:
+    ordering: str
+    blocking: tuple[float, ...] = ()
+    topics: tuple[float, ...] = ()
+
+    def __str__(self) -> str:
+        ways = [name for name in ("blocking", "topics") if getattr(self, name)]
+        return f"{self.ordering}, {' + '.join(ways)}"
+
+
+POLICIES = (
+    Policy("strict", blocking=(0.01, 0.01)),
+    Policy("partition", topics=(0.5, 0.5)),
+    Policy("key", topics=(0.3, 1.0)),
+    Policy("partition", blocking=(0.01, 0.01)),
+    Policy("key", blocking=(0.05, 0.2)),
+    Policy("none", topics=(0.5, 0.5)),
+    Policy("key", blocking=(0.05,), topics=(0.5, 1.0)),
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    after: float
+    """Seconds into its episode."""
+    lasts: float
+    victim: int
+    """Which of the three consumers or brokers, where that matters."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    policy: Policy
+    dead_letter_format: str
+    episodes: tuple[tuple[Fault, ...], ...]
+    """The faults of an episode overlap, and all have healed before the next one starts."""
+    records: int
+
+
+def plan_for(seed: int, records: int = RECORDS) -> Plan:
+    """Every seed has every fault once: two alone, two pairs and two triples."""
+    rng = random.Random(seed)
+    deck = rng.sample(FAULTS, len(FAULTS))
+    sizes = rng.sample([1, 1, 2, 2, 3, 3], 6)
+    # Both faults of Redis at once would only undo each other.
+    while abs(deck.index("kill_redis") - deck.index("freeze_redis")) < max(sizes):
+        rng.shuffle(deck)
+    episodes = [
+        tuple(
+            # Some end within the 3 s session timeouts, and some outlast them.
+            Fault(deck.pop(), rng.uniform(0.2, 1.2), rng.uniform(2.0, 4.8), victim)
+            for victim in rng.sample(range(3), size)
+        )
+        for size in sizes
+    ]
+    policy = POLICIES[seed % len(POLICIES)]
+    return Plan(seed, policy, rng.choice(["envelope", "raw"]), tuple(episodes), records)
