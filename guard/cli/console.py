@@ -105,7 +105,7 @@ def console(
     logging.getLogger("guard").setLevel(logging.INFO)
     logging.getLogger("aiokafka").propagate = False  # Each duty says once what is wrong.
     # The web server shuts down on a signal and then raises it again. This lets the rest follow.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             asyncio.run(serve(settings))

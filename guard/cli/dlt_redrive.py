@@ -1,6 +1,7 @@
 """`guard dlt redrive`: plan, confirm, send."""
 
 import asyncio
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -99,8 +100,13 @@ def _say_left(refused: Counter[str], say: Callable[[str], None]) -> None:
 def _confirm(total: int) -> None:
     if not sys.stdin.isatty():
         raise CommandError("nothing was sent: there is no terminal to ask; pass --yes", Exit.USAGE)
-    if not typer.confirm(f"Send {counted(total)} back?", err=True):
-        raise CommandError("nothing was sent")
+    # asyncio's own handler would leave Ctrl-C unanswered until the prompt returns.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        if not typer.confirm(f"Send {counted(total)} back?", err=True):
+            raise CommandError("nothing was sent")
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 async def _send(plan: Plan, sender: Sender, way: Way, say: Callable[[str], None]) -> int:

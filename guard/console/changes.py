@@ -35,7 +35,8 @@ class Change:
     note: str = ""
     way: Way | None = None
     value: bytes | None = field(default=None, repr=False)
-    """What to send in place of the original's value."""
+    """What to send in place of the original's value, or of each `part` in it."""
+    part: bytes | None = field(default=None, repr=False)
 
 
 def now() -> int:
@@ -61,8 +62,9 @@ def apply(database: Database, change: Change, which: Clause) -> int:
         step = session.counter("step") + 1
         session.set_counter("step", step)
         session.run(
-            "INSERT INTO guard_history (letter, step, at, action, actor, note, new_value) "
-            "SELECT id, :step, :at, :action, :actor, :note, :value "
+            "INSERT INTO guard_history "
+            "(letter, step, at, action, actor, note, new_value, old_part) "
+            "SELECT id, :step, :at, :action, :actor, :note, :value, :part "
             f"FROM guard_letters WHERE {where}",
             **given,
             step=step,
@@ -71,6 +73,7 @@ def apply(database: Database, change: Change, which: Clause) -> int:
             actor=text.line(change.actor, 100),
             note=note,
             value=change.value,
+            part=change.part,
         )
         session.run(
             "UPDATE guard_letters SET state = :new_state, resolved_at = :resolved_at, way = :way, "

@@ -39,12 +39,13 @@ async def change_many(request: Request) -> Response:
     form, action = await posted_form(request), request.path_params["action"]
     if action not in pages.BULK_ACTIONS:
         raise HTTPException(404)
-    selection = Selection.read(form)
+    selection, change = Selection.read(form), _read_change(request, form)
+    if action == "correct":
+        old, new = checked("Nothing was sent", payloads.read_replacement, form)
+        change = replace(change, part=old, value=new)
     where, given = selection.on_letters()
     given["last"] = checked("last", read_id, form.get("last", ""))
-    changed = await _apply(
-        request, _read_change(request, form), (f"{where} AND id <= :last", given)
-    )
+    changed = await _apply(request, change, (f"{where} AND id <= :last", given))
     shown = selection.fields(state="all", done=action, changed=str(changed))
     return RedirectResponse(link("/letters", shown), 303)
 

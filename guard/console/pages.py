@@ -1,19 +1,22 @@
 """The pages. None of them changes anything. Starlette runs the plain functions in threads."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from guard.console import payloads, queries
+from guard.console import archive, payloads, queries
 from guard.console.changes import now
+from guard.console.database import Session
 from guard.console.selection import Selection, read_id
 from guard.console.site import link, render, site_of
 from guard.fleet.operator import Operator, RedisAway
 from guard.options import checked
 
-BULK_ACTIONS = ("replay", "ignore", "reopen")
+BULK_ACTIONS = ("replay", "correct", "ignore", "reopen")
+EXAMPLES = 3
 
 
 def overview(request: Request) -> Response:
@@ -75,7 +78,35 @@ def confirm(request: Request) -> Response:
         # Read first, so that the change takes no letter which this page has not counted.
         last = session.counter("letter")
         causes = [cause for cause in queries.causes(session, selection) if cause.letters]
-    return render(request, "confirm", action=action, selection=selection, causes=causes, last=last)
+        examples = []
+        if action == "correct" and "old" in request.query_params:
+            examples = _examples(session, selection, request.query_params)
+    return render(
+        request,
+        "confirm",
+        action=action,
+        selection=selection,
+        causes=causes,
+        last=last,
+        typed=request.query_params,
+        examples=examples,
+    )
+
+
+def _examples(
+    session: Session, selection: Selection, typed: Mapping[str, str]
+) -> list[tuple[bytes | None, bytes | str]]:
+    """The latest values, each with its correction or the reason why it has none."""
+    old, new = checked("Correction", payloads.read_replacement, typed)
+    ids = [row.id for row in queries.page(session, selection, None)[:EXAMPLES]]
+    examples: list[tuple[bytes | None, bytes | str]] = []
+    for letter in archive.load(session, ids).values() if ids else ():
+        value = letter.original.value
+        try:
+            examples.append((value, payloads.replaced(value, old, new)))
+        except ValueError as error:
+            examples.append((value, str(error)))
+    return examples
 
 
 def detail(request: Request, problem: str = "", draft: tuple[str, str] | None = None) -> Response:

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Mapping
 
 from guard import values
 from guard.deadletters import text
@@ -10,9 +11,11 @@ from guard.deadletters import text
 SHOWN = 100_000
 """Characters. The rest is a download."""
 LARGEST_EDIT = 2**20
+LONGEST_PART = 300
 FORMS = ("json", "text", "base64")
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s"{}\[\],:]+')
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1f\udc80-\udcff]")
 _DEEPEST = 20
 
 
@@ -59,6 +62,30 @@ def edited(typed: str, form: str) -> bytes:
     if len(data) > LARGEST_EDIT:
         raise ValueError(f"it is larger than {LARGEST_EDIT // 2**20} MiB")
     return data
+
+
+def read_replacement(fields: Mapping[str, str]) -> tuple[bytes, bytes]:
+    """The part to find and what replaces it. Spaces count."""
+    old, new = fields.get("old", ""), fields.get("new", "")
+    if not old or old == new:
+        raise ValueError("give the text to find, and another to put in its place")
+    if max(len(old), len(new)) > LONGEST_PART:
+        raise ValueError(f"each text may have at most {LONGEST_PART} characters")
+    return old.encode(), new.encode()
+
+
+def replaced(data: bytes | None, old: bytes, new: bytes) -> bytes:
+    """Raises `ValueError` rather than leave a value as it was, or damage it unseen."""
+    if not data or old not in data:
+        raise ValueError("its value does not hold the text to replace")
+    if len(data) + data.count(old) * (len(new) - len(old)) > LARGEST_EDIT:
+        raise ValueError(f"the correction would be larger than {LARGEST_EDIT // 2**20} MiB")
+    decoded, result = data.decode(errors="surrogateescape"), data.replace(old, new)
+    if _BINARY.search(decoded):  # Avro and Protobuf write each string's length before it.
+        raise ValueError("its value is not text")
+    if not _json_problem(decoded) and _json_problem(result.decode()):
+        raise ValueError("its value would no longer be JSON")
+    return result
 
 
 def _json_problem(typed: str) -> str | None:

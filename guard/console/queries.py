@@ -1,6 +1,8 @@
 """What the pages and the metric ask of the archive."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from guard.console import archive
@@ -14,7 +16,14 @@ TREND_DAYS = 14
 MOST_CAUSES = 200
 
 Row = Any
+Position = tuple[int, int]
+"""A letter's time of failure and its id."""
 
+_END = (2**63 - 1, 0)
+_BEFORE = "(failed_at, id) < (:at, :id)"
+_FIRST = f"ORDER BY failed_at DESC, id DESC LIMIT {PAGE + 1}"
+_ARMS = 200
+"""SQLite takes at most 500 in one UNION."""
 _LETTERS = (
     "SELECT guard_letters.*, consumer_group, kind, error "
     "FROM guard_letters JOIN guard_causes ON guard_causes.id = cause"
@@ -71,25 +80,44 @@ def by_state(session: Session, selection: Selection) -> dict[str, int]:
     return {state: int(letters) for state, letters in session.run(query, **given)}
 
 
-def page(session: Session, selection: Selection, after: tuple[int, int] | None) -> list[Row]:
-    """The latest that follow a time and an id. One more than a page, if there are more."""
-    where, given = selection.on_tallies()
-    span = f"SELECT min(day), max(day) FROM guard_tallies WHERE {where} AND letters > 0"
-    first, last = session.run(span, **given).one()
-    if first is None:
-        return []
-    where, given = selection.on_letters()
-    # A search reads every row, which is quicker in the table's order than in the index's.
-    time = "failed_at + 0" if selection.q else "failed_at"
-    end = (last + 1) * archive.DAY, 0
-    given["start"], (given["at"], given["id"]) = first * archive.DAY, min(after or end, end)
-    query = (
-        f"SELECT id FROM guard_letters WHERE {where} AND {time} BETWEEN :start AND :at "
-        f"AND (failed_at < :at OR id < :id) ORDER BY {time} DESC, id DESC LIMIT {PAGE + 1}"
-    )
-    ids = list(session.run(query, **given).scalars())
+def page(session: Session, selection: Selection, after: Position | None) -> list[Row]:
+    """The latest that come before `after`. One more than a page, if there are more."""
+    found = (_searched if selection.q else _latest)(session, selection, after or _END)
+    ids = [id for _, id in sorted(found, reverse=True)[: PAGE + 1]]
     rows = session.run(f"{_LETTERS} WHERE guard_letters.id IN :ids", ids=ids) if ids else []
     return sorted(rows, key=lambda row: (row.failed_at, row.id), reverse=True)
+
+
+def _searched(session: Session, selection: Selection, after: Position) -> Iterator[Position]:
+    where, given = selection.on_letters()
+    query = f"SELECT failed_at, id FROM guard_letters WHERE {where} AND {_BEFORE} {_FIRST}"
+    return map(tuple, session.run(query, **given, at=after[0], id=after[1]))
+
+
+def _latest(session: Session, selection: Selection, after: Position) -> Iterator[Position]:
+    """The tallies tell which causes can be on the page, and the index gives the latest of each.
+
+    So the work is the same whether the selection is most of the archive or a few rows in it.
+    """
+    where, given = selection.on_tallies()
+    tallies = f"guard_tallies WHERE {where} AND letters > 0 AND day <= :day"
+    given["day"] = after[0] // archive.DAY
+    per_day = f"SELECT day, sum(letters) FROM {tallies} GROUP BY day ORDER BY day DESC"
+    if not (days := session.run(per_day, **given).all()):
+        return
+    # The day of `after` does not count, since earlier pages may have shown all of it.
+    totals = accumulate(letters * (day < given["day"]) for day, letters in days)
+    first = next((row.day for row, n in zip(days, totals, strict=True) if n > PAGE), days[-1].day)
+    query = f"SELECT DISTINCT cause, state FROM {tallies} AND day >= :first"
+    arms = [
+        f"SELECT * FROM (SELECT failed_at, id FROM guard_letters WHERE cause = {cause:d} AND "
+        f"state = '{state}' AND failed_at >= :start AND {_BEFORE} {_FIRST}) AS arm"
+        for cause, state in session.run(query, **given, first=first)
+    ]
+    at, id = min(after, ((days[0].day + 1) * archive.DAY, 0))
+    for index in range(0, len(arms), _ARMS):
+        query = f"{' UNION ALL '.join(arms[index : index + _ARMS])} {_FIRST}"
+        yield from map(tuple, session.run(query, start=first * archive.DAY, at=at, id=id))
 
 
 def choices(session: Session) -> dict[str, list[str]]:

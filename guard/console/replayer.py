@@ -6,11 +6,11 @@ The queue is in the database, so a replay that was asked for survives a restart.
 import asyncio
 import contextlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 from typing import Any
 
-from guard.console import archive, changes
+from guard.console import archive, changes, payloads
 from guard.console.changes import Change
 from guard.console.database import Database, Session
 from guard.console.duties import Duty
@@ -18,7 +18,7 @@ from guard.console.settings import Settings
 from guard.deadletters.connection import connect
 from guard.deadletters.letter import Letter
 from guard.deadletters.reader import BATCH_BYTES
-from guard.deadletters.sender import Sender
+from guard.deadletters.sender import Outcome, Sender
 from guard.deadletters.targets import Refused, Way
 from guard.fleet.operator import FleetStatus, Operator
 from guard.tasks import Bell
@@ -33,8 +33,9 @@ _PASSING = "kind IN ('transient', 'not_ready')"
 
 @dataclass(frozen=True)
 class Batch:
-    letters: dict[int, Letter]
     way: Way
+    letters: dict[int, Letter] = field(default_factory=dict)
+    uncorrectable: dict[int, str] = field(default_factory=dict)
 
 
 class Replayer:
@@ -121,11 +122,17 @@ class Replayer:
             before = accumulate((row.size for row in alike), initial=0)
             taken = [row for row, size in zip(alike, before, strict=False) if size < BATCH_BYTES]
             loaded = archive.load(session, [row.id for row in taken])
-            letters = {row.id: _corrected(session, row, loaded[row.id]) for row in taken}
-            return Batch(letters, first.way or "retry")
+            batch = Batch(first.way or "retry")
+            for row in taken:
+                try:
+                    batch.letters[row.id] = _corrected(session, row, loaded[row.id])
+                except ValueError as error:
+                    batch.uncorrectable[row.id] = str(error)
+            return batch
 
     async def _send(self, sender: Sender, batch: Batch, actor: str) -> None:
-        outcome = await sender.send(list(batch.letters.values()), batch.way)
+        letters = list(batch.letters.values())
+        outcome = await sender.send(letters, batch.way) if letters else Outcome()
         ids = {letter.id: id for id, letter in batch.letters.items()}
         results: dict[Change, list[int]] = defaultdict(list)
         for letter in outcome.sent:
@@ -136,6 +143,8 @@ class Replayer:
             results[Change("replayed", actor, note)].append(ids[letter.id])
         for letter, why in outcome.refused:
             results[Change("refused", actor, why)].append(ids[letter.id])
+        for id, why in batch.uncorrectable.items():
+            results[Change("refused", actor, why)].append(id)
         for change, changed in results.items():
             await asyncio.to_thread(changes.apply, self._database, change, changes.by_id(changed))
 
@@ -149,5 +158,6 @@ def is_healthy(fleet: list[FleetStatus], topic: str) -> bool:
 def _corrected(session: Session, row: Any, letter: Letter) -> Letter:
     if row.correction is None:
         return letter
-    query = "SELECT new_value FROM guard_history WHERE letter = :id AND step = :step"
-    return letter.with_value(session.run(query, id=row.id, step=row.correction).scalar_one())
+    query = "SELECT new_value, old_part FROM guard_history WHERE letter = :id AND step = :step"
+    new, old = session.run(query, id=row.id, step=row.correction).one()
+    return letter.with_value(payloads.replaced(letter.original.value, old, new) if old else new)

@@ -1,6 +1,5 @@
 """What one redrive will send, sorted on disk so that memory stays flat."""
 
-import contextlib
 import pickle
 import sqlite3
 from collections import Counter
@@ -90,13 +89,12 @@ class Plan:
         query = "SELECT dlt, record FROM letters ORDER BY topic, partition, position, rowid"
         batch: list[Letter] = []
         size = 0
-        with contextlib.closing(self._spool.execute(query)) as rows:
-            for dlt, data in rows:
-                full = len(batch) >= self._sender.batch or size >= BATCH_BYTES
-                if batch and (full or dlt != batch[0].record.topic):
-                    yield batch
-                    batch, size = [], 0
-                batch.append(parse(pickle.loads(data)))
-                size += len(data)
+        for dlt, data in self._spool.execute(query):
+            full = len(batch) >= self._sender.batch or size >= BATCH_BYTES
+            if batch and (full or dlt != batch[0].record.topic):
+                yield batch
+                batch, size = [], 0
+            batch.append(parse(pickle.loads(data)))
+            size += len(data)
         if batch:
             yield batch

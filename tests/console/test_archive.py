@@ -68,7 +68,7 @@ def test_counts_follow_every_change_and_only_the_resolved_are_pruned(database):
 
 def test_paging_and_filters(database):
     days = [datetime(2025, 3, 1 + n % 3, tzinfo=UTC) for n in range(120)]
-    put(database, [failure(n, failed_at=day) for n, day in enumerate(days)])
+    put(database, [failure(n, failed_at=day, error=f"E{n % 7}") for n, day in enumerate(days)])
     put(database, [failure(0, "100% STRAẞE".encode(), group="audit", kind="transient")])
     with database.reading() as session:
         seen, after, billing = [], None, Selection(group="billing")
@@ -87,6 +87,13 @@ def test_paging_and_filters(database):
         ]:
             assert queries.count(session, selection) == expected
             assert len(queries.page(session, selection, None)) == expected
+
+
+def test_a_page_of_many_errors(database):
+    put(database, [failure(n, error=f"E{n}") for n in range(600)])
+    with database.reading() as session:
+        rows = queries.page(session, Selection(state="all"), None)
+    assert [row.id for row in rows] == list(range(600, 599 - queries.PAGE, -1))
 
 
 def test_a_migration_is_applied_once_and_whole_and_a_newer_schema_is_refused(database):

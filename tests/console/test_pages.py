@@ -81,6 +81,13 @@ def test_a_value_that_is_not_edited_stays_the_same(value):
     assert payloads.edited(typed.replace("\n", "\r\n"), form) == value
 
 
+def test_a_replacement_may_not_break_json_or_swell_it():
+    with pytest.raises(ValueError, match="no longer be JSON"):
+        payloads.replaced(b'{"a":\r\n"1,5"}', b'"1', b"1")
+    with pytest.raises(ValueError, match="larger than 1 MiB"):
+        payloads.replaced(b"a" * 10_000, b"a", b"b" * 300)
+
+
 def test_json_is_indented_without_touching_its_numbers():
     shown = payloads.shown(b'{"sum":10.10,"id":[1e400,{}],"s":"a,{\\""}')
     assert shown == '{\n  "sum": 10.10,\n  "id": [\n    1e400,\n    {}\n  ],\n  "s": "a,{\\""\n}'

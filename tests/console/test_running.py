@@ -118,6 +118,24 @@ async def test_a_replay_that_cannot_arrive_opens_again_and_says_why(broker, sqli
     assert [record.value for record in await broker.read(broker.topic)] == [b"\xff\0"]
 
 
+async def test_a_whole_filter_is_corrected_where_that_is_safe(broker, database):
+    await set_up(broker)
+    values = [b'{"in": "EURO"}', b'{"in": "USD"}', b'\x0c"EURO"\x02', b'"EURO", "EURO"']
+    await publish(broker, [failure_in(broker, n, value) for n, value in enumerate(values)])
+    async with console(broker, database) as web:
+        await eventually(lambda: len(states(database)) == 4)
+        typed = {"old": '"EURO"', "new": '"EUR"'}
+        preview = await web.text("/bulk/correct", **typed)
+        assert "EUR&#34;, &#34;EUR&#34;" in preview and "Stays open: its value is not" in preview
+        await web.submit("/bulk/correct?old=a", "/bulk/correct", **typed)
+        await eventually(lambda: states(database) == ["replayed", "open", "open", "replayed"])
+        assert "does not hold the text" in await web.text("/letters/2")
+        assert "became" in await web.text("/letters/1")
+        assert (await web.get("/letters/1/value")).content == values[0]
+    sent = [record.value for record in await broker.read(broker.retry_topic())]
+    assert sent == [b'{"in": "EUR"}', b'"EUR", "EUR"']
+
+
 async def test_automatic_replay_is_limited_and_waits_for_the_breaker(
     broker, sqlite, redis_url, monkeypatch
 ):

@@ -32,7 +32,7 @@ CREATE TABLE guard_letters (
     reason TEXT NOT NULL,
     searchable TEXT NOT NULL
 );
-CREATE INDEX guard_letters_by_time ON guard_letters (failed_at, id, state, cause);
+CREATE INDEX guard_letters_by_cause ON guard_letters (cause, state, failed_at, id);
 CREATE INDEX guard_letters_queued
     ON guard_letters (origin_topic, origin_partition, origin_offset, id) WHERE state = 'queued';
 CREATE INDEX guard_letters_resolved ON guard_letters (resolved_at) WHERE resolved_at IS NOT NULL;
@@ -66,7 +66,9 @@ CREATE TABLE guard_history (
     action TEXT NOT NULL,
     actor TEXT NOT NULL,
     note TEXT NOT NULL,
+    -- A correction: the whole value, or with old_part, what takes the place of that part.
     new_value BYTES,
+    old_part BYTES,
     PRIMARY KEY (letter, step)
 );
 
