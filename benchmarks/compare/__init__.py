@@ -1,0 +1,1 @@
+"""The guard beside the alternatives, on one Apache Kafka."""

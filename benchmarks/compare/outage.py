@@ -1,0 +1,117 @@
+"""An outage longer than the retry chain, at 10 records a second.
+
+The load is light, so the contenders run at once, each with its own topic and dependency. The
+resume is the time from the recovery until the last record produced before it has been handled.
+"""
+
+import socketserver
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from benchmarks import spring
+from benchmarks.compare.bench import Bench, Figures, Line, medians
+from benchmarks.topics import wait_until
+
+NAMES = ("guard", "Spring", "Spring with Resilience4j")
+DELAY = 3
+OUTAGES = (22, 25.5, 29)
+"""Seconds. They end at different points of a breaker's 10 s cycle."""
+
+
+class Dependency(socketserver.TCPServer):
+    request_queue_size = 128
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Call)
+        self.up, self.refused = True, 0
+        self.handled: dict[int, float] = {}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Call(socketserver.StreamRequestHandler):
+    server: Dependency
+
+    def handle(self) -> None:
+        number, up = int(self.rfile.readline()), self.server.up
+        if up:
+            self.server.handled.setdefault(number, time.monotonic())
+        else:
+            self.server.refused += 1
+        self.wfile.write(b"+" if up else b"-")
+
+
+def _enter(bench: Bench, name: str, stack: ExitStack) -> tuple[str, Dependency]:
+    topic, dependency = bench.topic(1), stack.enter_context(Dependency())
+    stack.callback(dependency.shutdown)
+    common = {"topic": topic, "port": dependency.server_address[1]}
+    if name == "guard":
+        process = bench.start("guarded", work="call", delay=DELAY, **common)
+    else:
+        common |= {"delay": DELAY * 1000, "breaker": name != "Spring"}
+        log = bench.folder / f"{topic}.log"
+        process = spring.start("retrying", bench.topics.bootstrap, topic, log, **common)
+    stack.callback(process.kill)
+    producer = bench.topics.producer()
+    producer.produce(topic, b"0")
+    producer.flush(60)
+    process.wait_until(lambda: bool(dependency.handled), 120)
+    return topic, dependency
+
+
+def _round(bench: Bench, seconds: float) -> list[Figures]:
+    topics, producer, sent = bench.topics, bench.topics.producer(), 1
+
+    def written(topic: str, kind: str) -> int:
+        return sum(topics.ends(t for t in topics.containing(topic) if kind in t).values())
+
+    with ExitStack() as stack:
+        entered = [_enter(bench, name, stack) for name in NAMES]
+        for up, length in ((True, 2), (False, seconds), (True, 12)):
+            switched, before = time.monotonic(), sent
+            for _, dependency in entered:
+                dependency.up = up
+            for tick in range(1, int(10 * length) + 1):
+                for topic, _ in entered:
+                    producer.produce(topic, b"%d" % sent, b"%d" % sent)
+                sent += 1
+                time.sleep(max(0, switched + tick / 10 - time.monotonic()))
+        producer.flush(60)
+        if not wait_until(
+            lambda: all(len(d.handled) + written(t, "-dlt") >= sent for t, d in entered), 90
+        ):
+            raise TimeoutError("a contender did not finish its records after the outage")
+        return [
+            {
+                "dead": written(topic, "-dlt"),
+                "retries": written(topic, "retry"),
+                "calls": dependency.refused,
+                "resume": max(t for n, t in dependency.handled.items() if n <= before) - switched,
+            }
+            for topic, dependency in entered
+        ]
+
+
+def outage(bench: Bench) -> Iterator[Line]:
+    rounds = []
+    for seconds in (8,) if bench.quick else OUTAGES:
+        rounds.append(_round(bench, seconds))
+        print(f"  {seconds} s: {dict(zip(NAMES, rounds[-1], strict=True))}", file=sys.stderr)
+    guard, *peers = (medians(runs) for runs in zip(*rounds, strict=True))
+    for key, work in {
+        "dead": "good records in the DLT",
+        "retries": "retry writes",
+        "calls": "calls to the dead dependency",
+        "resume": "seconds to resume",
+    }.items():
+        own, best = guard[key], min(peer[key] for peer in peers)
+        pairs = zip(NAMES, (guard, *peers), strict=True)
+        yield Line(
+            f"Outage: {work}",
+            "; ".join(f"{name} {round(each[key], 1):g}" for name, each in pairs),
+            f"{round(own - best, 1):+g} on the better peer",
+            "0" if key == "dead" else "below both",
+            own == 0 if key == "dead" else own < best,
+        )

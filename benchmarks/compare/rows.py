@@ -1,0 +1,105 @@
+"""The rows on a healthy or a paused consumer."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.compare.bench import Bench, Figures, Line
+
+
+def empty(bench: Bench) -> Iterator[Line]:
+    records = bench.size(600_000)
+    run = partial(bench.run, topic=bench.filled(records), records=records, work="empty")
+    runs = {"guard": run("guarded"), "bare loop": run("bare")}
+    guard, bare = (each["rate"] for each in bench.interleave(runs, 5))
+    figures = f"guard {guard:,.0f}/s; bare loop {bare:,.0f}/s"
+    yield Line("Empty handler", figures, f"{guard / bare:.2f}x", "0.6x", guard >= 0.6 * bare)
+
+
+def model(bench: Bench) -> Iterator[Line]:
+    records = bench.size(300_000)
+    run = partial(bench.run, topic=bench.filled(records), work="model")
+    # The slower ones read less of the topic, so that all run for a few seconds.
+    runs = {
+        "guard": run("guarded", records=records),
+        "FastStream at most once": run("with_faststream", records=records // 15, ack="ACK_FIRST"),
+        "FastStream at least once": run(
+            "with_faststream", records=records // 60, ack="NACK_ON_ERROR"
+        ),
+        "kstreams": run("with_kstreams", records=records // 3),
+    }
+    rates = [each["rate"] for each in bench.interleave(runs, 3)]
+    over_faststream, over_kstreams = rates[0] / max(rates[1:3]), rates[0] / rates[3]
+    yield Line(
+        "JSON into a pydantic model",
+        "; ".join(f"{name} {rate:,.0f}/s" for name, rate in zip(runs, rates, strict=True)),
+        f"{over_faststream:.1f}x FastStream; {over_kstreams:.2f}x kstreams",
+        "10x FastStream; ahead of kstreams",
+        over_faststream >= 10 and over_kstreams > 1,
+    )
+
+
+def slow(bench: Bench) -> Iterator[Line]:
+    records, concurrency = bench.size(60_000), 128
+    options = {"ordering": "key", "concurrency": concurrency}
+    topic = bench.filled(records)
+    run = bench.run("guarded", topic=topic, records=records, work="slow", options=options)
+    rate, ideal = bench.interleave({"guard": run}, 3)[0]["rate"], concurrency / 0.01
+    work, figures = "10 ms handler, key order", f"guard {rate:,.0f}/s; ideal {ideal:,.0f}/s"
+    yield Line(work, figures, f"{rate / ideal:.2f}x", "0.85x", rate >= 0.85 * ideal)
+
+
+def latency(bench: Bench) -> Iterator[Line]:
+    records = bench.size(6000)
+
+    def run(contender: str) -> Figures:
+        topic, producer = bench.topic(4), bench.topics.producer(**{"linger.ms": 0})
+        for partition in range(4):
+            producer.produce(topic, b"hello", partition=partition)
+        process = bench.start(contender, topic=topic, records=records, work="latency")
+        process.wait_until(lambda: process.output().count("READY") == 4, 120)
+        started = time.monotonic()
+        for n in range(records):
+            time.sleep(max(0, started + n / 1000 - time.monotonic()))
+            producer.produce(topic, (b"%.6f" % time.time()).ljust(100), partition=n % 4)
+        producer.flush(60)
+        return bench.result(process)
+
+    runs = {"guard": partial(run, "guarded"), "bare loop": partial(run, "bare")}
+    guard, bare = (each["p99_ms"] for each in bench.interleave(runs, 3))
+    work, figures = "Produce to handler, p99", f"guard {guard:.1f} ms; bare loop {bare:.1f} ms"
+    yield Line(work, figures, f"{guard - bare:+.1f} ms", "within 2 ms", guard - bare <= 2)
+
+
+def paused(bench: Bench) -> Iterator[Line]:
+    run = partial(bench.run, "guarded", work="paused", seconds=2 if bench.quick else 6)
+    sizes = bench.size(100_000), bench.size(1_000_000)
+    runs = {f"backlog of {size:,}": run(topic=bench.filled(size)) for size in sizes}
+    found = bench.interleave(runs, 3)
+    growth = found[1]["megabytes"] / found[0]["megabytes"]
+    yield Line(
+        "Paused",
+        "; ".join(
+            f"{name}: {each['megabytes']:.0f} MB, {each['cpu_percent']:.1f}% of a core"
+            for name, each in zip(runs, found, strict=True)
+        ),
+        f"{growth:.2f}x the memory",
+        "the same (1.1x); under 150 MB and 2%",
+        growth <= 1.1 and all(x["megabytes"] < 150 and x["cpu_percent"] < 2 for x in found),
+    )
+
+
+def scale(bench: Bench) -> Iterator[Line]:
+    records = bench.size(200_000)
+    run = partial(bench.run, "guarded", records=records, work="empty", options={"ordering": "key"})
+    runs = {
+        "10 partitions, 1,000 keys": run(topic=bench.filled(records, 10, 1000)),
+        "100 partitions": run(topic=bench.filled(records, 100, 1000)),
+        "100,000 keys": run(topic=bench.filled(records, 10, 100_000)),
+    }
+    costs = dict(zip(runs, (each["cpu_us"] for each in bench.interleave(runs, 3)), strict=True))
+    (first, base), *others = costs.items()
+    for name, cost in others:
+        figures = f"{cost:.1f} µs; with {first}: {base:.1f} µs"
+        work = f"CPU per record, {name}"
+        yield Line(work, figures, f"{cost / base:.2f}x", "within 1.3x", cost <= 1.3 * base)

@@ -1,0 +1,63 @@
+package peer;
+
+import io.github.resilience4j.circuitbreaker.CircuitBreaker;
+import io.github.resilience4j.circuitbreaker.CircuitBreakerConfig;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.Socket;
+import java.time.Duration;
+import org.springframework.beans.factory.annotation.Value;
+import org.springframework.context.annotation.Profile;
+import org.springframework.kafka.annotation.BackOff;
+import org.springframework.kafka.annotation.KafkaListener;
+import org.springframework.kafka.annotation.RetryableTopic;
+import org.springframework.kafka.config.KafkaListenerEndpointRegistry;
+import org.springframework.kafka.listener.MessageListenerContainer;
+import org.springframework.stereotype.Component;
+
+/** Three attempts through retry topics, alone or behind a breaker that pauses the containers. */
+@Component
+@Profile("retrying")
+class Retrying {
+    private final int port;
+    private final CircuitBreaker breaker;
+
+    Retrying(
+            @Value("${port}") int port,
+            @Value("${breaker:false}") boolean withBreaker,
+            KafkaListenerEndpointRegistry registry) {
+        this.port = port;
+        // Like the guard's defaults: five failures in a row open it, and it probes every 10 s.
+        breaker = CircuitBreaker.of("dependency", CircuitBreakerConfig.custom()
+                .slidingWindowSize(10)
+                .minimumNumberOfCalls(5)
+                .waitDurationInOpenState(Duration.ofSeconds(10))
+                .permittedNumberOfCallsInHalfOpenState(2)
+                .automaticTransitionFromOpenToHalfOpenEnabled(true)
+                .build());
+        if (!withBreaker) {
+            breaker.transitionToDisabledState();
+        }
+        breaker.getEventPublisher().onStateTransition(event -> {
+            boolean open = event.getStateTransition().getToState() == CircuitBreaker.State.OPEN;
+            registry.getListenerContainers().forEach(
+                    open ? MessageListenerContainer::pause : MessageListenerContainer::resume);
+        });
+    }
+
+    @RetryableTopic(attempts = "3", backOff = @BackOff(delayString = "${delay}"))
+    @KafkaListener(topics = "${topic}")
+    void listen(String value) throws Exception {
+        breaker.executeCallable(() -> call(value));
+    }
+
+    private boolean call(String value) throws IOException {
+        try (var socket = new Socket(InetAddress.getLoopbackAddress(), port)) {
+            socket.getOutputStream().write((value + "\n").getBytes());
+            if (socket.getInputStream().read() != '+') {
+                throw new IOException("the dependency is down");
+            }
+            return true;
+        }
+    }
+}
