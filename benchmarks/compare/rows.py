@@ -8,7 +8,7 @@ from benchmarks.compare.bench import Bench, Figures, Line
 
 
 def empty(bench: Bench) -> Iterator[Line]:
-    records = bench.size(600_000)
+    records = bench.size(1_500_000)
     run = partial(bench.run, topic=bench.filled(records), records=records, work="empty")
     runs = {"guard": run("guarded"), "bare loop": run("bare")}
     guard, bare = (each["rate"] for each in bench.interleave(runs, 5))
@@ -24,7 +24,7 @@ def model(bench: Bench) -> Iterator[Line]:
         "guard": run("guarded", records=records),
         "FastStream at most once": run("with_faststream", records=records // 15, ack="ACK_FIRST"),
         "FastStream at least once": run(
-            "with_faststream", records=records // 60, ack="NACK_ON_ERROR"
+            "with_faststream", records=records // 100, ack="NACK_ON_ERROR"
         ),
         "kstreams": run("with_kstreams", records=records // 3),
     }
@@ -90,7 +90,7 @@ def paused(bench: Bench) -> Iterator[Line]:
 
 
 def scale(bench: Bench) -> Iterator[Line]:
-    records = bench.size(200_000)
+    records = bench.size(400_000)
     run = partial(bench.run, "guarded", records=records, work="empty", options={"ordering": "key"})
     runs = {
         "10 partitions, 1,000 keys": run(topic=bench.filled(records, 10, 1000)),
