@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 # Broker tests mostly wait, so more workers than cores pays.
 WORKERS ?= 6
 
-.PHONY: test lint demo
+.PHONY: test lint demo chaos bench grafana
 
 test: .venv/.installed
 	.venv/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
@@ -19,8 +19,17 @@ lint: .venv/.installed
 demo: .venv-demo/.installed
 	@.venv-demo/bin/guard demo $(ARGS)
 
+chaos: .venv/.installed
+	.venv/bin/python -m benchmarks.chaos $(ARGS)
+
+bench: .venv/.installed
+	.venv/bin/python -m benchmarks.compare $(ARGS)
+
+grafana: .venv/.installed
+	.venv/bin/python -m grafana.generator
+
 .venv/.installed: EXTRA = dev
-.venv-demo/.installed: EXTRA = demo
+.venv-demo/.installed: EXTRA = demo,console
 .venv/.installed .venv-demo/.installed: pyproject.toml
 	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
 		echo "kafka-guard needs Python 3.11 or later; $(PYTHON) is older or missing." >&2; \

@@ -1,5 +1,6 @@
 """Draws docs/images/outage.svg from a run of the demo on Apache Kafka. It takes about 80 seconds.
 
+    .venv/bin/pip install matplotlib
     .venv/bin/python benchmarks/outage_chart.py [--kafka HOST:PORT] [--output FILE]
 
 Every point comes from the timestamps of the records in the run's topics.
