@@ -1,6 +1,7 @@
 """A circuit breaker and a shared retry budget for async Kafka consumers.
 
-These names, `guard.middleware` and `guard.testing` are the public API. The rest may change.
+The public API is these names, `guard.metrics.collect_workers`, and what `guard.middleware` and
+`guard.testing` export. The rest may change.
 """
 
 from guard.app import Guard

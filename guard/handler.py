@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from guard import decoding, failures, values
 from guard.errors import ConfigError, Skip, Throttled
+from guard.health import HealthCheck
 from guard.options import DAY, SETTINGS, Breaker, Budget, Retry, checked, within
 from guard.policy.failure import Failure
 from guard.policy.partition import Ordering
@@ -15,7 +16,6 @@ from guard.wire.message import Message
 Function = Callable[[Any], Awaitable[object]]
 CallNext = Callable[[Record[Any]], Awaitable[object]]
 Middleware = Callable[[Record[Any], CallNext], Awaitable[object]]
-HealthCheck = Callable[[], Awaitable[object]]
 
 DEFAULT_RETRY = Retry(topics=["3m", "3m"])
 SHARED = ("breaker", "budget", "concurrency", "max_retry_lag", "health_check")

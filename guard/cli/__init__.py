@@ -1,12 +1,11 @@
 """The `guard` command."""
 
-import importlib
 import logging
-import pkgutil
 import sys
 
 import typer
 
+from guard.cli import console, demo, dlt, release, run, status, topics, tune
 from guard.cli.common import CommandError, Exit
 from guard.errors import ConfigError, StartupError
 
@@ -18,9 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _found in pkgutil.iter_modules(__path__):
-    if _commands := getattr(importlib.import_module(f"guard.cli.{_found.name}"), "commands", None):
-        app.add_typer(_commands)
+for _module in (run, status, tune, release, topics, dlt, console, demo):
+    app.add_typer(_module.commands)
 
 
 @app.callback()

@@ -145,7 +145,7 @@ async def _give_back(consumer: Any, setup: internals.ConsumerSetup) -> None:
         same = not setup.pattern and consumer.subscription() == setup.topics
         if same and committed.keys() == consumer.assignment():
             # In place, since subscribing would rebalance the whole group at each shutdown.
-            consumer._subscription._listener = setup.listener
+            internals.set_listener(consumer, setup.listener)
             for tp, offset in committed.items():
                 consumer.seek(tp, offset)
             consumer.resume(*committed)

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from guard.failures import type_name
 from guard.fleet.member import Member
 from guard.fleet.store import Store
-from guard.handler import HealthCheck
+from guard.health import is_healthy
 from guard.kafka.outbox import Outbox, Repair
 from guard.kafka.publisher import Publisher
 from guard.kafka.route import Route
@@ -25,8 +25,6 @@ from guard.tasks import Bell, Spawn
 
 log = logging.getLogger("guard")
 
-HEALTH_CHECK_TIMEOUT = 5.0
-
 
 class Downstream:
     def __init__(
@@ -40,7 +38,7 @@ class Downstream:
         self.workers = Workers(self.scheduler, self.changed, spawn)
         self.member = Member(store, name, instance, self.scheduler, self.changed)
         self.outbox: Outbox | None = None
-        self._health_check: HealthCheck | None = options.get("health_check")
+        self._healthy = partial(is_healthy, options.get("health_check"), name)
         self._spawn = spawn
         self._clock, self._judge, self._till = Bell(), Bell(), Bell()
         self._logged: set[Reason] = set()
@@ -123,17 +121,6 @@ class Downstream:
             else:
                 scheduler.postpone_probing(monotonic())
             self.changed()
-
-    async def _healthy(self) -> bool:
-        if self._health_check is None:
-            return True
-        try:
-            async with asyncio.timeout(HEALTH_CHECK_TIMEOUT):
-                result = await self._health_check()
-        except Exception as error:
-            log.info("The health check of %s raised %s", self.name, type_name(error))
-            return False
-        return result is None or bool(result)
 
     async def _pay(self) -> None:
         unpaid = self.scheduler.failed_records.unpaid

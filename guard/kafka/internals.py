@@ -56,6 +56,10 @@ def clear_subscription(consumer: Any) -> None:
     consumer._client.set_topics([])
 
 
+def set_listener(consumer: Any, listener: Any) -> None:
+    consumer._subscription._listener = listener
+
+
 def position(consumer: Any, partition: TopicPartition) -> int | None:
     """The next offset to fetch, if it is known without waiting."""
     if not consumer._subscription.is_assigned(partition):

@@ -65,12 +65,12 @@ class Route:
             failed_at=datetime.fromtimestamp(failure.at, UTC),
             kind=failure.kind.value,
             error=failure.error,
-            reason=self._redacted(failure.reason),
-            trace=self._redacted(failure.trace),
+            reason=self.redacted(failure.reason),
+            trace=self.redacted(failure.trace),
         )
         return dead_letter.forms(self.dead_letter_topic, letter, self._config.dead_letters.format)
 
-    def _redacted(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
         redact = self._config.dead_letters.redact
         try:
             return redact(text).encode().decode() if redact else text

@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import time
+from functools import partial
 from typing import Any, Unpack
 
 from guard import values
@@ -12,7 +13,7 @@ from guard.app import Guard
 from guard.errors import ConfigError, Skip, Throttled
 from guard.failures import HandlerTimeout
 from guard.handler import Function, Handler, HandlerOptions
-from guard.kafka.downstream import HEALTH_CHECK_TIMEOUT
+from guard.health import is_healthy
 from guard.kafka.route import Route
 from guard.options import Limits
 from guard.policy.bucket import Bucket
@@ -64,7 +65,7 @@ class _Journey:
     """Stands in for the engine's tasks: it does whatever is due, and else moves the clock."""
 
     def __init__(self, route: Route, shared: dict[str, Any]) -> None:
-        self._health_check = shared.pop("health_check", None)
+        self._healthy = partial(is_healthy, shared.pop("health_check", None), route.downstream)
         self._route = route
         self._scheduler = Scheduler(Limits(**shared), random.Random(0))
         self._bucket = Bucket(self._scheduler.limits.budget.burst, 0.0)
@@ -145,17 +146,8 @@ class _Journey:
             self._dead_letter = DeadLetter(
                 *(copy.topic, copy.key, copy.value, copy.headers),
                 kind=job.failure.kind.value,
-                reason=self._route._redacted(job.failure.reason),
+                reason=self._route.redacted(job.failure.reason),
             )
-
-    async def _healthy(self) -> bool:
-        if self._health_check is None:
-            return True
-        try:
-            result = await asyncio.wait_for(self._health_check(), HEALTH_CHECK_TIMEOUT)
-        except Exception:
-            return False
-        return result is None or bool(result)
 
 
 async def _error_of(handler: Handler, job: Job) -> BaseException | None:
