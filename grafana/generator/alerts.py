@@ -1,6 +1,6 @@
 """The one definition of each alert. An expression returns a series only while something is wrong.
 
-Every expression aggregates the replicas away, so a restart or a rebalance resets no timer.
+Every expression aggregates the replicas away, so a replica's new name resets no timer.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from grafana.generator.settings import Growth, Settings, Wait, span
 
 TOPIC = "group, downstream, topic"
 DOWNSTREAM = "group, downstream"
+GAP = "3m"
+"""A rebalance or a restart takes gauges away for a moment. For this long, that resets no timer."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ def _failures(s: Settings) -> list[Alert]:
         Alert(
             "GuardDeadLettersUnresolved",
             "Dead letters of {group} from {topic} are waiting for a person",
-            "max by (group, topic) (guard_dead_letters_unresolved)"
-            f" > {s.dead_letters_unresolved.above:.15g}",
+            _bridged("group, topic", "guard_dead_letters_unresolved")
+            + f" > {s.dead_letters_unresolved.above:.15g}",
             s.dead_letters_unresolved,
             panels.UNRESOLVED,
         ),
@@ -64,8 +66,9 @@ def _failures(s: Settings) -> list[Alert]:
 
 
 def _backlog(s: Settings) -> list[Alert]:
-    age = f"max by ({TOPIC}) (guard_oldest_record_age_seconds)"
-    retention = f"min by ({TOPIC}) (guard_topic_retention_seconds)"
+    # A replica reports an age of 0 while it has no partitions.
+    age = f"max by ({TOPIC}) (max_over_time(guard_oldest_record_age_seconds[{GAP}]))"
+    retention = f"min by ({TOPIC}) (last_over_time(guard_topic_retention_seconds[{GAP}]))"
     expired, window = "guard_records_expired_total", span(s.records_expired.window)
     return [
         Alert(
@@ -139,7 +142,7 @@ def _pauses(s: Settings) -> list[Alert]:
         Alert(
             "GuardPauseForgotten",
             "An operator paused {downstream} in {group} and has not resumed it",
-            _any('guard_paused{reason="operator"}'),
+            _bridged(DOWNSTREAM, 'guard_paused{reason="operator"}') + " > 0",
             s.pause_forgotten,
             panels.PAUSES,
         ),
@@ -177,10 +180,16 @@ def _any(selector: str) -> str:
     return f"max by ({DOWNSTREAM}) ({selector}) > 0"
 
 
+def _bridged(by: str, selector: str, offset: str = "") -> str:
+    """The highest value now, or if no replica has one, the highest that they last had."""
+    last = f"last_over_time({selector}[{GAP}]{offset})"
+    return f"(max by ({by}) ({selector}{offset}) or max by ({by}) ({last}))"
+
+
 def _lag(metric: str, offset: str = "") -> str:
     # Around a rebalance, two replicas report the same partition.
     parts = "tier, partition" if metric == "guard_retry_lag" else "partition"
-    return f"sum by ({TOPIC}) (max by ({TOPIC}, {parts}) ({metric}{offset}))"
+    return f"sum by ({TOPIC}) {_bridged(f'{TOPIC}, {parts}', metric, offset)}"
 
 
 def _growing(metric: str, growth: Growth) -> str:

@@ -27,6 +27,7 @@ class Panel:
 
 TOPIC = "{{group}} {{topic}}"
 DOWNSTREAM = "{{group}} {{downstream}}"
+REASONS = {DOWNSTREAM + ": {{reason}}": f"{merged(c.PAUSED)} > 0"}
 
 IS_PAUSED = Panel(
     1,
@@ -43,10 +44,10 @@ WHY = Panel(
     "Why?",
     "Each reason that holds: breaker, budget, throttled, retry_lag, operator or publish_failed.",
     "none",
-    {DOWNSTREAM + ": {{reason}}": f"{merged(c.PAUSED)} > 0"},
+    # A stat that shows names is blank for an empty answer, so "Not paused" has to be a series.
+    {**REASONS, "Not paused": f"max({chosen(c.PAUSED)}) == 0"},
     "stat",
     colour="red",
-    empty="Not paused",
     shows_names=True,
 )
 SINCE = Panel(
@@ -56,8 +57,9 @@ SINCE = Panel(
     "s",
     {"paused for": paused_for()},
     "stat",
+    states={0: ("Not paused", "green")},
     colour="red",
-    empty="Not paused",
+    empty="No metrics",
 )
 BEHIND = Panel(
     4,
@@ -123,18 +125,18 @@ BREAKER = Panel(
 PAUSES = Panel(
     21,
     "Pause reasons",
-    "When each reason held on any replica. Lifting one never lifts another.",
+    "When any replica was paused, and a line for each reason. Lifting one never lifts another.",
     "none",
-    {DOWNSTREAM + ": {{reason}}": f"{merged(c.PAUSED)} > 0"},
+    # Without the first, a timeline with no pause in it would say that its data is malformed.
+    {DOWNSTREAM: f"max by (group, downstream) ({chosen(c.PAUSED)})", **REASONS},
     "state-timeline",
-    states={1: ("paused", "red")},
-    empty="No pauses",
+    states={0: ("running", "green"), 1: ("paused", "red")},
 )
 DEAD_LETTER_INFLOW = Panel(
     30,
     "Dead-letter inflow",
     "Dead letters a second, by the kind of their last failure.",
-    "rps",
+    "recps",
     {TOPIC + " {{kind}}": rate(c.DEAD_LETTERS, "group, topic, kind")},
 )
 UNRESOLVED = Panel(
@@ -188,7 +190,7 @@ THROUGHPUT = Panel(
     50,
     "Throughput",
     "Deliveries finished a second, by outcome.",
-    "rps",
+    "recps",
     {"{{outcome}}": rate(c.RECORDS, "outcome")},
 )
 LATENCY = Panel(
@@ -222,7 +224,7 @@ BUDGET = Panel(
 REDIS = Panel(
     60,
     "Redis",
-    "Away if any replica cannot reach it. That replica goes on with its share of the budget.",
+    "Away if any replica cannot reach it; that one uses its share of the budget. Empty without it.",
     "none",
     {"{{group}}": f"min by (group) ({chosen(c.REDIS_UP)})"},
     "state-timeline",

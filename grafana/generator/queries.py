@@ -27,13 +27,14 @@ def lag(by: str) -> str:
 def failures_in_range(by: str) -> str:
     # An error's series begins with its first failures, which `increase` would leave out.
     series = chosen(FAILURES)
-    new = f"{series} unless {series} offset $__range"
+    # Over windows, since its replica may be gone by now, and one scrape may have failed.
+    new = f"max_over_time({series}[$__range]) unless max_over_time({series}[5m] offset $__range)"
     return f"sum by ({by}) (({new}) or increase({series}[$__range])) > 0"
 
 
 def paused_for() -> str:
-    """Since it was last seen running, or else first seen, or else since just now."""
+    """Since it was last seen running, or else first seen, or else since just now. 0 if it runs."""
     paused, steps = f"max by (group, downstream) ({chosen(PAUSED)})", "[1d:30s]"
     running = f"time() - max_over_time(timestamp({paused} == 0){steps})"
     seen = f"time() - min_over_time(timestamp({paused}){steps})"
-    return f"max(({running} or {seen} or 0 * {paused}) and {paused} == 1)"
+    return f"max(clamp_min({running} or {seen} or {paused}, 1) * {paused})"

@@ -1,10 +1,19 @@
 """Reads settings.toml. A key that is missing, misspelt or out of range is an error."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from guard import values
 
@@ -13,14 +22,28 @@ def _whole_seconds(value: object) -> int:
     return round(values.duration(value))
 
 
+def _long_enough(seconds: int) -> int:
+    if seconds < 60:
+        raise ValueError("write 1m or more: a shorter time may hold no two scrapes")
+    return seconds
+
+
+def _url(text: str) -> str:
+    # Braces would be read as a template, and the links add their own anchor.
+    if text and not re.fullmatch(r"(?i)https?://[^\s{}#]+", text):
+        raise ValueError("write a URL that starts with http:// or https:// and has no #anchor")
+    return text
+
+
 Seconds = Annotated[int, BeforeValidator(_whole_seconds)]
-Window = Annotated[Seconds, Field(gt=0)]
+Window = Annotated[Seconds, AfterValidator(_long_enough)]
+Url = Annotated[str, AfterValidator(_url)]
 Number = Annotated[float, BeforeValidator(values.number)]
 Share = Annotated[float, BeforeValidator(values.share), Field(le=1)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
 
 class Usual(_Section):
@@ -49,6 +72,12 @@ class Flood(Windowed):
     floor: Number
     ceiling: Number
 
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.floor > self.ceiling:
+            raise ValueError("floor is above ceiling, which would then have no effect")
+        return self
+
 
 class Jump(Windowed):
     times_usual: Number
@@ -70,9 +99,9 @@ class WindowedPortion(Windowed):
 
 
 class Settings(_Section):
-    grafana_url: Annotated[str, Field(pattern=r"^https?://\S+$")]
-    runbook_url: Annotated[str, Field(pattern=r"^(https?://\S+)?$")]
-    datasource_uid: Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
+    grafana_url: Annotated[Url, Field(min_length=1)]
+    runbook_url: Url
+    datasource_uid: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
     critical_after: Window
     usual: Usual
     dead_letter_flood: Flood

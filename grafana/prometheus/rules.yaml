@@ -32,7 +32,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=348855
   - alert: GuardDeadLettersUnresolved
-    expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+    expr: (max by (group, topic) (guard_dead_letters_unresolved) or max by (group, topic) (last_over_time(guard_dead_letters_unresolved[3m])))
+      > 100
     for: 15m
     labels:
       service: kafka-guard
@@ -43,7 +44,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=329792
   - alert: GuardDeadLettersUnresolved
-    expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+    expr: (max by (group, topic) (guard_dead_letters_unresolved) or max by (group, topic) (last_over_time(guard_dead_letters_unresolved[3m])))
+      > 100
     for: 30m
     labels:
       service: kafka-guard
@@ -114,8 +116,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=459511
   - alert: GuardLagHigh
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-      > 10000
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+      or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) > 10000
     for: 5m
     labels:
       service: kafka-guard
@@ -126,8 +128,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
   - alert: GuardLagHigh
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-      > 10000
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+      or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) > 10000
     for: 20m
     labels:
       service: kafka-guard
@@ -138,9 +140,11 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=343142
   - alert: GuardLagGrowing
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-      - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
-      offset 10m)) > 1000
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+      or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) - sum
+      by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+      offset 10m) or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]
+      offset 10m))) > 1000
     for: 5m
     labels:
       service: kafka-guard
@@ -151,9 +155,11 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
   - alert: GuardLagGrowing
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-      - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
-      offset 10m)) > 1000
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+      or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) - sum
+      by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+      offset 10m) or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]
+      offset 10m))) > 1000
     for: 20m
     labels:
       service: kafka-guard
@@ -164,9 +170,11 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=109937
   - alert: GuardRetryLagGrowing
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
-      - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
-      offset 10m)) > 500
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag)
+      or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]))) - sum
+      by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+      offset 10m) or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]
+      offset 10m))) > 500
     for: 10m
     labels:
       service: kafka-guard
@@ -177,9 +185,11 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
   - alert: GuardRetryLagGrowing
-    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
-      - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
-      offset 10m)) > 500
+    expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag)
+      or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]))) - sum
+      by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
+      offset 10m) or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]
+      offset 10m))) > 500
     for: 25m
     labels:
       service: kafka-guard
@@ -190,8 +200,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=567868
   - alert: GuardNearRetention
-    expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
-      topic) (guard_topic_retention_seconds) > 0.5
+    expr: max by (group, downstream, topic) (max_over_time(guard_oldest_record_age_seconds[3m])) / min
+      by (group, downstream, topic) (last_over_time(guard_topic_retention_seconds[3m])) > 0.5
     for: 5m
     labels:
       service: kafka-guard
@@ -202,8 +212,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=175089
   - alert: GuardNearRetention
-    expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
-      topic) (guard_topic_retention_seconds) > 0.5
+    expr: max by (group, downstream, topic) (max_over_time(guard_oldest_record_age_seconds[3m])) / min
+      by (group, downstream, topic) (last_over_time(guard_topic_retention_seconds[3m])) > 0.5
     for: 20m
     labels:
       service: kafka-guard
@@ -294,7 +304,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=7637
   - alert: GuardPauseForgotten
-    expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+    expr: (max by (group, downstream) (guard_paused{reason="operator"}) or max by (group, downstream)
+      (last_over_time(guard_paused{reason="operator"}[3m]))) > 0
     for: 1h
     labels:
       service: kafka-guard
@@ -306,7 +317,8 @@ groups:
         }}
       runbook_url: http://localhost:3000/d/kafka-guard-runbook?viewPanel=93101
   - alert: GuardPauseForgotten
-    expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+    expr: (max by (group, downstream) (guard_paused{reason="operator"}) or max by (group, downstream)
+      (last_over_time(guard_paused{reason="operator"}[3m]))) > 0
     for: 75m
     labels:
       service: kafka-guard

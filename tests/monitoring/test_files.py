@@ -51,6 +51,9 @@ def test_links_can_lead_to_the_users_own_runbook(tmp_path):
         ("times_usual = 10", "time_usual = 10", "dead_letter_flood.time_usual"),
         ('critical_after = "15m"', 'critical_after = "soon"', "critical_after: .* not a duration"),
         ("[near_retention]\nshare = 0.5", "[near_retention]\nshare = 50", "near_retention.share"),
+        ('window = "2m"', "window = 2", "budget_empty.window: .*1m or more"),
+        ("floor = 10 ", "floor = 1000 ", "dead_letter_flood: .*above ceiling"),
+        ("http://localhost:3000", "localhost:3000", "grafana_url: .*starts with http"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, old, new, cause):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from grafana.generator import files, settings
+from grafana.generator import files, panels, settings
 from grafana.generator.alerts import alerts
 from guard import PermanentError, Retry, RetryLater, TransientError
 from guard.metrics import catalogue, collector
@@ -51,6 +51,7 @@ async def test_the_dashboard_and_the_alerts_follow_an_outage(broker, scraped):
     guard, prometheus, _ = scraped
     rules, down, moment = expressions(), False, 0
     chosen = {"group": broker.group, "downstream": "payments", "topic": broker.topic}
+    only_while_running = panels.WHY.queries["Not paused"]
 
     @guard.handler(broker.topic)
     async def handle(value: bytes):
@@ -84,11 +85,13 @@ async def test_the_dashboard_and_the_alerts_follow_an_outage(broker, scraped):
         await broker.wait_for(broker.dlt, 2)
         await eventually(all_is_calm)
 
+        assert await query(shipped.filled(only_while_running, **chosen))
+
         down = True
         await broker.produce([b"good"] * BACKLOG)
         await eventually(outage_alerts_hold)
         for panel in shipped.panels():
-            for target in panel["targets"]:
+            for target in (t for t in panel["targets"] if t["expr"] != only_while_running):
                 for variables in ({}, chosen):
                     found = await query(shipped.filled(target["expr"], **variables))
                     assert found, panel["title"]

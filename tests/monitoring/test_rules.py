@@ -136,6 +136,27 @@ def test_trouble_warns_and_becomes_critical_15_minutes_later(prove, case):
     prove(series, promql_expr_test=checks)
 
 
+def test_a_rebalance_or_a_restart_starts_no_wait_again(prove):
+    gap = ONSET + 12
+    trouble = {
+        "lag": from_onset(lambda m: 20_000 + 200 * m),
+        "retry_lag": from_onset(lambda m: 600 + 200 * m),
+        # A replica that has just started has no partitions yet.
+        "age": from_onset(lambda m: 0 if ONSET + m == gap + 1 else 50_000),
+        "unresolved": from_onset(101),
+        "paused": from_onset("operator"),
+    }
+    series = replica("a", alive=range(gap), **trouble)
+    series += replica("b", alive=range(gap + 1, MINUTES), **trouble)
+    waits = {"GuardLagHigh": 5, "GuardLagGrowing": 5, "GuardNearRetention": 5}
+    waits |= {"GuardRetryLagGrowing": 10, "GuardDeadLettersUnresolved": 15}
+    checks = [
+        firing(ONSET + wait + ESCALATION, alert, "warning", "critical")
+        for alert, wait in waits.items()
+    ]
+    prove(series, promql_expr_test=[*checks, firing(ONSET + 60, "GuardPauseForgotten", "warning")])
+
+
 @pytest.mark.parametrize("case", EXPIRY)
 def test_expired_records_are_critical_at_once_for_an_hour(prove, case):
     alert = "GuardRecordsExpired"
@@ -172,8 +193,12 @@ def test_a_notification_names_the_downstream_and_links_on(prove):
     prove(series, alert_rule_test=[check])
 
 
+def queries(index):
+    return {p["title"]: shipped.filled(p["targets"][index]["expr"]) for p in shipped.panels()}
+
+
 def test_the_top_row_is_right_over_several_replicas(prove):
-    query = {p["title"]: shipped.filled(p["targets"][0]["expr"]) for p in shipped.panels()}
+    query, second = queries(0), queries(-1)
     series = [
         *replica("a", 0, lag=100, age=7, paused=from_onset("breaker", lasting=30), permanent=2),
         *replica("b", 1, lag=20, age=3, permanent=1),
@@ -191,9 +216,31 @@ def test_the_top_row_is_right_over_several_replicas(prove):
         expect(during, query["Dead letters, last 5 min"], {"{}": 15}),
         expect(after, query["Is it paused?"], {"{}": 0}),
         expect(after, query["Why?"], {}),
-        expect(after, query["Paused for"], {}),
+        # Grafana shows no text of ours for an empty answer in these two.
+        expect(during, second["Why?"], {}),
+        expect(after, second["Why?"], {"{}": 0}),
+        expect(after, query["Pause reasons"], {'{group="billing", downstream="payments"}': 0}),
+        expect(after, query["Paused for"], {"{}": 0}),
+        # With no replica left, nothing may claim that it is not paused.
+        expect(MINUTES + 10, second["Why?"], {}),
+        expect(MINUTES + 10, query["Paused for"], {}),
     ]
     prove(series, rules=False, promql_expr_test=checks)
+
+
+def test_the_pies_count_the_failures_in_the_range_and_no_others(prove):
+    def failures(error, values):
+        labels = f'group="g", downstream="d", topic="t", kind="unexpected", error="{error}"'
+        return {"series": f"guard_failures_total{{{labels}}}", "values": values}
+
+    series = [
+        failures("OnAReplicaThatHasGone", "_x80 5 5 5 stale"),
+        failures("LongAgoWithAFailedScrape", "900x59 stale 900x60"),
+    ]
+    check = expect(
+        120, queries(0)["Share of failures by error"], {'{error="OnAReplicaThatHasGone"}': 5}
+    )
+    prove(series, rules=False, promql_expr_test=[check])
 
 
 def test_promtool_accepts_the_configuration_of_compose(promtool):

@@ -148,7 +148,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+        expr: (max by (group, topic) (guard_dead_letters_unresolved) or max by (group, topic) (last_over_time(guard_dead_letters_unresolved[3m])))
+          > 100
         instant: true
         range: false
     - refId: B
@@ -209,7 +210,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, topic) (guard_dead_letters_unresolved) > 100
+        expr: (max by (group, topic) (guard_dead_letters_unresolved) or max by (group, topic) (last_over_time(guard_dead_letters_unresolved[3m])))
+          > 100
         instant: true
         range: false
     - refId: B
@@ -532,8 +534,9 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-          > 10000
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+          or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) >
+          10000
         instant: true
         range: false
     - refId: B
@@ -594,8 +597,9 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-          > 10000
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+          or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) >
+          10000
         instant: true
         range: false
     - refId: B
@@ -656,9 +660,11 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-          - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
-          offset 10m)) > 1000
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+          or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) -
+          sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+          offset 10m) or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]
+          offset 10m))) > 1000
         instant: true
         range: false
     - refId: B
@@ -719,9 +725,11 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag))
-          - sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
-          offset 10m)) > 1000
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag)
+          or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]))) -
+          sum by (group, downstream, topic) (max by (group, downstream, topic, partition) (guard_consumer_lag
+          offset 10m) or max by (group, downstream, topic, partition) (last_over_time(guard_consumer_lag[3m]
+          offset 10m))) > 1000
         instant: true
         range: false
     - refId: B
@@ -782,9 +790,11 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag)
+          or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m])))
           - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
-          offset 10m)) > 500
+          offset 10m) or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]
+          offset 10m))) > 500
         instant: true
         range: false
     - refId: B
@@ -845,9 +855,11 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag))
+        expr: sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag)
+          or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m])))
           - sum by (group, downstream, topic) (max by (group, downstream, topic, tier, partition) (guard_retry_lag
-          offset 10m)) > 500
+          offset 10m) or max by (group, downstream, topic, tier, partition) (last_over_time(guard_retry_lag[3m]
+          offset 10m))) > 500
         instant: true
         range: false
     - refId: B
@@ -908,8 +920,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
-          topic) (guard_topic_retention_seconds) > 0.5
+        expr: max by (group, downstream, topic) (max_over_time(guard_oldest_record_age_seconds[3m])) /
+          min by (group, downstream, topic) (last_over_time(guard_topic_retention_seconds[3m])) > 0.5
         instant: true
         range: false
     - refId: B
@@ -970,8 +982,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, downstream, topic) (guard_oldest_record_age_seconds) / min by (group, downstream,
-          topic) (guard_topic_retention_seconds) > 0.5
+        expr: max by (group, downstream, topic) (max_over_time(guard_oldest_record_age_seconds[3m])) /
+          min by (group, downstream, topic) (last_over_time(guard_topic_retention_seconds[3m])) > 0.5
         instant: true
         range: false
     - refId: B
@@ -1462,7 +1474,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+        expr: (max by (group, downstream) (guard_paused{reason="operator"}) or max by (group, downstream)
+          (last_over_time(guard_paused{reason="operator"}[3m]))) > 0
         instant: true
         range: false
     - refId: B
@@ -1524,7 +1537,8 @@ groups:
         datasource:
           type: prometheus
           uid: prometheus
-        expr: max by (group, downstream) (guard_paused{reason="operator"}) > 0
+        expr: (max by (group, downstream) (guard_paused{reason="operator"}) or max by (group, downstream)
+          (last_over_time(guard_paused{reason="operator"}[3m]))) > 0
         instant: true
         range: false
     - refId: B
