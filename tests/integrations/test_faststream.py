@@ -18,6 +18,7 @@ from faststream import (
     FastStream,
     Header,
     Path,
+    apply_types,
 )
 from faststream.exceptions import (
     AckMessage,
@@ -380,6 +381,50 @@ async def test_only_the_messages_own_validation_is_permanent(guard, stream):
     assert await results(guard, stream, 1) == ["permanent"]
     assert await results(guard, stream, b"\xff", headers=JSON) == ["permanent"]
     assert await results(guard, stream, {"id": 1, "cents": 1}) == ["unexpected"]
+
+
+async def test_a_bad_deploy_is_no_bad_message(guard, stream):
+    pool = None
+
+    @apply_types
+    async def read_answer(cents: int): ...
+
+    @guarded(guard)
+    @stream.subscriber("orders", **SAFE)
+    async def handle(
+        order: Order,
+        tenant: Annotated[int, Header()],
+        region: Annotated[str, Context()],
+        db: Annotated[str, Depends(lambda: pool)],
+    ):
+        await read_answer("an error page from a dependency")
+
+    async def result(headers=(("tenant", "1"),)):
+        return await results(guard, stream, {"id": 1}, headers=headers)
+
+    stream.context.set_global("region", "eu")
+    assert await result() == ["unexpected"]
+    pool = "db"
+    assert await result() == ["unexpected"]
+    assert await result(headers=()) == await result({"tenant": "x"}) == ["permanent"]
+    stream.context.reset_global("region")
+    assert await result() == ["unexpected"]
+
+
+async def test_a_dead_letter_quotes_no_injected_value(guard, stream):
+    def token(id: int):
+        return "hunter" + "2"
+
+    @guarded(guard)
+    @stream.subscriber("orders", **SAFE)
+    async def handle(cents: int, token: Annotated[str, Depends(token)]): ...
+
+    async with TestKafkaBroker(stream):
+        letter = (await deliver(guard, "orders", {"id": 1})).dead_letter
+
+    assert (letter.kind, letter.reason) == ("permanent", "cents: Field required")
+    assert b"hunter2" not in letter.value
+    assert await results(guard, stream, {"id": "x", "cents": 1}) == ["permanent"]
 
 
 async def test_a_timeout_cancels_the_handler(guard, stream):

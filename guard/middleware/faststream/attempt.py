@@ -4,15 +4,13 @@
 - No error reaches FastStream's own log, which would print the payload that it quotes.
 """
 
-import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import chain
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any
 
 from aiokafka import ConsumerRecord
-from fast_depends.library.serializer import Serializer
 from faststream import BaseMiddleware
 from faststream.exceptions import (
     AckMessage,
@@ -22,10 +20,10 @@ from faststream.exceptions import (
     SubscriberNotFound,
 )
 from faststream.kafka.message import KafkaAckableMessage
-from faststream.message import AckStatus, StreamMessage, decode_message
+from faststream.message import AckStatus, StreamMessage
 
-from guard.decoding import DecodeError
 from guard.errors import PermanentError, Skip, TransientError
+from guard.middleware.faststream.validation import explained
 from guard.record import Record
 
 Parser = Callable[[Any], Awaitable[StreamMessage[Any]]]
@@ -67,10 +65,8 @@ class Attempt(ConsumerRecord):  # type: ignore[misc]
             raise PermanentError("no handler's filter takes the message") from error
         if isinstance(error, AckMessage):
             return
-        if error is not None and _is_bad_input(error):
-            raise DecodeError(str(error)) from error
         if error is not None:
-            raise error
+            raise explained(error)
 
 
 class Message(KafkaAckableMessage):
@@ -134,19 +130,3 @@ class _Witness(BaseMiddleware[Any, Any]):
 
 class _Outermost(_Witness):
     """It also keeps the error from FastStream's log, which comes next."""
-
-
-def _is_bad_input(error: BaseException) -> bool:
-    """Only where it was raised tells it from a handler's own, which may mean an outage."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if type(error).__name__ == "RequestValidationError":  # From FastStream's FastAPI router.
-        return True
-    if not isinstance(error, ValueError) or not frames:
-        return False
-    return frames[-1].f_code.co_name == "decode_wrapper" or any(map(_reads_input, frames))
-
-
-def _reads_input(frame: FrameType) -> bool:
-    if frame.f_code.co_name == "__call__":
-        return isinstance(frame.f_locals.get("self"), Serializer)
-    return frame.f_code is decode_message.__code__

@@ -118,7 +118,7 @@ class _Host:
 
     def _ended(self, subscriber: Any, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            log.error("The guard has crashed with %s; the application stops", type_name(error))
+            log.error("The guard has crashed with %s and consumes no more", type_name(error))
             _exit_application(subscriber)
 
     async def _attempt(self, subscriber: Any, record: Record[bytes | None]) -> None:
