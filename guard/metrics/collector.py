@@ -19,7 +19,7 @@ from guard.errors import ConfigError
 from guard.metrics import snapshots
 from guard.metrics.catalogue import CATALOGUE, Metric
 from guard.metrics.sample import Sample as Sample
-from guard.metrics.sample import Source as Source
+from guard.metrics.sample import Source
 
 _MERGE: dict[str, Callable[[float, float], float]] = {"sum": operator.add, "max": max, "min": min}
 
@@ -34,7 +34,7 @@ class _Collector(Collector):
         return map(_family, CATALOGUE)
 
     def collect(self) -> Iterator[prometheus_client.Metric]:
-        return families(snapshots.read(self.folder) if self.folder else _samples(self.sources))
+        return _families(snapshots.read(self.folder) if self.folder else _samples(self.sources))
 
 
 _collectors: WeakKeyDictionary[CollectorRegistry, _Collector] = WeakKeyDictionary()
@@ -81,7 +81,7 @@ def _samples(sources: dict[object, Source]) -> Iterator[Sample]:
     return (sample for source in list(sources.values()) for sample in source())
 
 
-def families(samples: Iterable[Sample]) -> Iterator[prometheus_client.Metric]:
+def _families(samples: Iterable[Sample]) -> Iterator[prometheus_client.Metric]:
     """Samples of one series are merged, as the catalogue says."""
     series: dict[Metric, dict[tuple[str, tuple[str, ...]], float]] = {}
     for metric, labels, value, suffix in samples:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from guard.metrics import catalogue
-from guard.metrics.collector import Sample
+from guard.metrics.sample import Sample
 from guard.policy.failure import Failure, Kind
 
 MOST_ERRORS = 20

@@ -1,5 +1,6 @@
 """/metrics, /healthz and /readyz for a process that has no web server of its own."""
 
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +27,10 @@ def serving(guard: Guard, host: str, port: int) -> Iterator[None]:
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-    with ThreadingHTTPServer((host, port), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if host.count(":") > 1 else socket.AF_INET
+
+    with Server((host.strip("[] "), port), Handler) as server:
         threading.Thread(target=server.serve_forever, name="guard-http", daemon=True).start()
         try:
             yield
