@@ -50,7 +50,8 @@ class Deduplicate:
             raise ConfigError("Deduplicate needs a Guard that has Redis: Guard(..., redis=...)")
         if key is not None and (not callable(key) or inspect.iscoroutinefunction(key)):
             raise ConfigError("key: pass a plain function, such as lambda record: record.value.id")
-        self._guard = guard
+        self.bound_to = guard
+        """Another guard must not use it: it would skip what this one has handled."""
         self._key = key or (lambda record: record.id)
         self._ttl = checked("ttl", within(values.duration, 0.001, 3650 * DAY, " s"), ttl)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -73,7 +74,8 @@ class Deduplicate:
 
     def _mark(self, record: Record[Any]) -> str | None:
         key = self._key(record)
-        if not isinstance(key, _Key):
+        # As a key, True would make every later record a duplicate of the first.
+        if isinstance(key, bool) or not isinstance(key, _Key):
             raise TypeError(
                 f"Deduplicate's key returned {type(key).__name__}: return str, bytes, int or UUID"
             )
@@ -81,12 +83,12 @@ class Deduplicate:
             return None
         # Hashed, as a key may be personal data. No hash tag, so that a Cluster spreads the marks.
         digest = hashlib.sha256(key if isinstance(key, bytes) else str(key).encode()).hexdigest()
-        config = self._guard._config
+        config = self.bound_to._config
         return f"{config.redis_prefix}:seen:{keys.escape(config.group)}:{record.topic}:{digest}"
 
     async def _ask(self, command: Callable[[Any], Awaitable[object]]) -> object:
         """The answer, or None if there is none."""
-        engine = self._guard._engine
+        engine = self.bound_to._engine
         if engine is None or engine.ended.is_set() or time.monotonic() < self._resting_until:
             return None
         # The guard watches Redis in the background, so no record has to wait to see it return.

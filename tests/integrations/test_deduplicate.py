@@ -157,9 +157,10 @@ async def test_with_redis_away_the_handler_still_runs(broker, own_redis, away, b
     assert calls["a"] == 20
 
 
-async def test_a_key_with_no_stable_text_is_an_error_and_never_a_duplicate():
+@pytest.mark.parametrize("key", [object(), True])
+async def test_a_key_that_names_no_event_is_an_error_and_never_a_duplicate(key):
     guard = Guard("billing", kafka="unused", redis="redis://unused", registry=CollectorRegistry())
-    counting(guard, "orders", key=lambda record: object())
+    counting(guard, "orders", key=lambda record: key)
     letter = (await deliver(guard, "orders", "a")).dead_letter
     assert "return str, bytes, int or UUID" in json.loads(letter.value)["failure_reason"]
 
