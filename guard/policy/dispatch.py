@@ -30,8 +30,10 @@ class Dispatch:
             lane.waiting.extend(jobs)
             self.review(lane)
             return
+        by_key = partition.by_key
         for job in jobs:
-            job.lane = lane = partition.lane_for(job.record.key)
+            key = job.record.key
+            job.lane = lane = by_key.get(key) or partition.open_lane(key)
             lane.waiting.append(job)
             if not (lane.queued or lane.running):
                 lane.queued = True
@@ -91,8 +93,9 @@ class Dispatch:
             if not (lane.queued or lane.running or partition.revoked):
                 lane.queued = True
                 self.ready.append(lane)
-        elif lane.key is not None and not lane.running:
-            del partition.by_key[lane.key]
+        elif not lane.running and lane is not partition.only_lane:
+            partition.by_key.pop(lane.key, None)
+            partition.spare_lanes.append(lane)
 
     def review(self, lane: Lane) -> None:
         if not (lane.queued or lane.running or lane.partition.revoked):

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 class Lane:
     __slots__ = ("failed", "key", "partition", "queued", "running", "waiting")
 
-    def __init__(self, partition: Partition, key: bytes | None = None) -> None:
+    def __init__(self, partition: Partition) -> None:
         self.partition = partition
-        self.key = key
+        self.key: bytes | None = None
         self.waiting: deque[Job] = deque()
         self.failed: list[Job] = []
         """In offset order. All of them came before the waiting ones."""

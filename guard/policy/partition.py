@@ -35,7 +35,9 @@ class Partition:
         self.unfinished: dict[int, Job] = {}
         self.bytes = 0
         self.revoked = False
-        self.by_key: dict[bytes, Lane] = {}
+        self.by_key: dict[bytes | None, Lane] = {}
+        self.spare_lanes: list[Lane] = []
+        """With many keys each record needs a lane, and a new one costs as much as the record."""
         self.only_lane = Lane(self) if ordering in ("partition", "strict") else None
 
     @property
@@ -50,7 +52,7 @@ class Partition:
 
     def has_room(self, most_records: int = MOST_RECORDS) -> bool:
         count = len(self.unfinished)
-        return (
+        return not count or (
             count < most_records
             and (self.bytes < MOST_BYTES or count < FEWEST_RECORDS)
             and self.position - self.commit_point < MOST_AHEAD
@@ -66,12 +68,12 @@ class Partition:
         if jobs:
             self.position = jobs[-1].offset + 1
 
-    def lane_for(self, key: bytes | None) -> Lane:
-        if self.only_lane is not None:
-            return self.only_lane
+    def open_lane(self, key: bytes | None) -> Lane:
+        """For a key that has none. A record whose order does not matter gets one to itself."""
+        lane = self.spare_lanes.pop() if self.spare_lanes else Lane(self)
         if key is None or self.ordering == "none":
-            return Lane(self)
-        lane = self.by_key.get(key)
-        if lane is None:
-            lane = self.by_key[key] = Lane(self, key)
+            lane.key = None
+        else:
+            lane.key = key
+            self.by_key[key] = lane
         return lane
