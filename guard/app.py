@@ -80,6 +80,7 @@ class Guard:
         self._framework: Framework | None = None
         self._engine: Engine | None = None
         self._background: asyncio.Task[None] | None = None
+        self._stopped_early = False
 
     def handler(
         self, *topics: str | re.Pattern[str], **options: Unpack[HandlerOptions]
@@ -102,7 +103,7 @@ class Guard:
         Raises `StartupError` if Kafka cannot be reached or a topic is missing.
         """
         self._refuse_if_hosted()
-        await self._new_engine(self._registered).run()
+        await self._run(self._new_engine(self._registered))
 
     async def consume(
         self, consumer: AIOKafkaConsumer, handler: Function, **options: Unpack[HandlerOptions]
@@ -116,12 +117,21 @@ class Guard:
         topics = consumers.subscription_of(consumer, self._config.group)
         engine = self._new_engine(self._with(topics, handler, options))
         with consumers.stopping_first(consumer, self.stop):
-            await engine.run(consumer)
+            await self._run(engine, consumer)
+
+    async def _run(self, engine: Engine, consumer: AIOKafkaConsumer | None = None) -> None:
+        if self._stopped_early:
+            self._stopped_early = False
+            engine.stopping.set()
+        await engine.run(consumer)
 
     def stop(self) -> Awaitable[None]:
         """Begins a graceful shutdown. Outside a handler, await the result to see it end."""
         if self._engine:
             self._engine.stopping.set()
+        else:
+            # A task that was made for `run` may not have had its first turn yet.
+            self._stopped_early = True
         return _Stopped(self._engine)
 
     async def __aenter__(self) -> Self:
@@ -131,7 +141,7 @@ class Guard:
         return self
 
     async def _start(self, consumer: AIOKafkaConsumer | None = None) -> asyncio.Task[None]:
-        engine = self._new_engine(self._subscriptions)
+        engine, self._stopped_early = self._new_engine(self._subscriptions), False
         self._background = running = asyncio.create_task(engine.run(consumer), name="guard")
         started = asyncio.create_task(engine.started.wait())
         try:
@@ -206,7 +216,13 @@ class Guard:
         return self._registered.adding(topics, self._handler(function, options), self._config)
 
     def _handler(self, function: Function, options: Mapping[str, object]) -> Handler:
-        return Handler(function, self._defaults | read_options(options))
+        chosen = self._defaults | read_options(options)
+        if any(getattr(m, "bound_to", self) is not self for m in chosen.get("middleware", ())):
+            raise ConfigError(
+                "this Deduplicate was made for another Guard, and would skip what that one has "
+                "handled: make one for each"
+            )
+        return Handler(function, chosen)
 
     def _new_engine(self, subscriptions: Subscriptions) -> Engine:
         if self._running:

@@ -255,3 +255,18 @@ async def test_a_pattern_finds_new_topics_and_leaves_out_the_guards_own(broker):
         assert guard.status().downstreams.keys() == {broker.topic, new}
 
     assert calls == [(broker.topic, 1), (broker.topic, 2), (new, 1), (new, 2)]
+
+
+async def test_a_stop_before_the_first_turn_of_run_is_kept(broker):
+    await broker.create()
+    await broker.produce([1])
+    service = Dependency()
+    guard = service.guard(broker)
+
+    running = asyncio.create_task(guard.run())
+    guard.stop()
+    await running
+
+    assert (service.calls, guard.alive) == (0, False)
+    async with guard:
+        await eventually(lambda: service.done == [1])
