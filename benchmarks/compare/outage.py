@@ -15,7 +15,9 @@ from benchmarks import spring
 from benchmarks.compare.bench import Bench, Figures, Line, medians
 from benchmarks.topics import wait_until
 
-NAMES = ("guard", "Spring", "Spring with Resilience4j")
+PEERS = {"Spring": "none", "with Resilience4j": "default", "with Resilience4j tuned": "tuned"}
+"""Each with its preset in Retrying.java."""
+NAMES = ("guard", *PEERS)
 DELAY = 3
 OUTAGES = (22, 25.5, 29)
 """Seconds. They end at different points of a breaker's 10 s cycle."""
@@ -50,7 +52,7 @@ def _enter(bench: Bench, name: str, stack: ExitStack) -> tuple[str, Dependency]:
     if name == "guard":
         process = bench.start("guarded", work="call", delay=DELAY, **common)
     else:
-        common |= {"delay": DELAY * 1000, "breaker": name != "Spring"}
+        common |= {"delay": DELAY * 1000, "breaker": PEERS[name]}
         log = bench.folder / f"{topic}.log"
         process = spring.start("retrying", bench.topics.bootstrap, topic, log, **common)
     stack.callback(process.kill)
@@ -106,12 +108,13 @@ def outage(bench: Bench) -> Iterator[Line]:
         "calls": "calls to the dead dependency",
         "resume": "seconds to resume",
     }.items():
-        own, best = guard[key], min(peer[key] for peer in peers)
+        own = guard[key]
+        better = [name for name, peer in zip(PEERS, peers, strict=True) if peer[key] <= own]
         pairs = zip(NAMES, (guard, *peers), strict=True)
         yield Line(
             f"Outage: {work}",
             "; ".join(f"{name} {round(each[key], 1):g}" for name, each in pairs),
-            f"{round(own - best, 1):+g} on the better peer",
-            "0" if key == "dead" else "below both",
-            own == 0 if key == "dead" else own < best,
+            f"below {len(peers) - len(better)} of {len(peers)}",
+            "0" if key == "dead" else "below all",
+            own == 0 if key == "dead" else not better,
         )

@@ -24,18 +24,20 @@ class Retrying {
 
     Retrying(
             @Value("${port}") int port,
-            @Value("${breaker:false}") boolean withBreaker,
+            @Value("${breaker:none}") String preset,
             KafkaListenerEndpointRegistry registry) {
         this.port = port;
-        // Like the guard's defaults: five failures in a row open it, and it probes every 10 s.
-        breaker = CircuitBreaker.of("dependency", CircuitBreakerConfig.custom()
-                .slidingWindowSize(10)
-                .minimumNumberOfCalls(5)
-                .waitDurationInOpenState(Duration.ofSeconds(10))
-                .permittedNumberOfCallsInHalfOpenState(2)
-                .automaticTransitionFromOpenToHalfOpenEnabled(true)
-                .build());
-        if (!withBreaker) {
+        // A paused container makes no call, so the breaker must leave the open state by itself.
+        var config = CircuitBreakerConfig.custom().automaticTransitionFromOpenToHalfOpenEnabled(true);
+        if (preset.equals("tuned")) {
+            // Like the guard's defaults: five failures in a row open it, and it probes every 10 s.
+            config.slidingWindowSize(10)
+                    .minimumNumberOfCalls(5)
+                    .waitDurationInOpenState(Duration.ofSeconds(10))
+                    .permittedNumberOfCallsInHalfOpenState(2);
+        }
+        breaker = CircuitBreaker.of("dependency", config.build());
+        if (preset.equals("none")) {
             breaker.transitionToDisabledState();
         }
         breaker.getEventPublisher().onStateTransition(event -> {
