@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import signal
 from typing import Annotated, Any
@@ -81,6 +82,7 @@ def console(
     config = kafka.config
     store.check(redis or None)
     prefix = prefix or (config.redis_prefix if config else "guard")
+    replay_after = checked("--auto-replay", _age, auto_replay or "off")
     settings = Settings(
         cluster=kafka.cluster(),
         topics=topics.dead_letter_topics(kafka),
@@ -92,13 +94,13 @@ def console(
         port=port,
         token=os.environ.get("GUARD_CONSOLE_TOKEN", "").strip(),
         url=url.strip().rstrip("/"),
-        keep_resolved=_duration("--keep-resolved", keep_resolved),
+        keep_resolved=min(checked("--keep-resolved", _age, keep_resolved), _CENTURY),
         replay_rate=checked("--replay-rate", values.rate, replay_rate),
-        auto_replay=_duration("--auto-replay", auto_replay) if auto_replay else None,
+        auto_replay=replay_after if replay_after < _CENTURY else None,
         auto_replay_limit=auto_replay_limit,
         slack=[checked("--slack", SlackRoute.read, route) for route in slack or ()],
         # Slack takes one message a second from a webhook.
-        slack_every=max(1, _duration("--slack-every", slack_every)),
+        slack_every=max(1, checked("--slack-every", values.duration, slack_every)),
         slack_payloads=slack_payloads,
     )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -113,8 +115,15 @@ def console(
         raise _missing(error) from None
 
 
-def _duration(flag: str, typed: str) -> float:
-    return min(checked(flag, values.duration, typed), _CENTURY)
+def _age(typed: str) -> float:
+    word = typed.strip().lower()
+    if word in ("off", "never", "forever", "false", "no"):
+        return math.inf
+    seconds = values.duration(typed)
+    # Whoever writes 30 may mean days, and whoever writes 0 or 1 may mean off or on.
+    if not any(map(str.isalpha, word)):
+        raise ValueError(f"{typed!r} has no unit: write an age such as 15m or 30d, or never")
+    return seconds
 
 
 def _missing(error: ModuleNotFoundError) -> Exception:

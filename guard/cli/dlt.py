@@ -97,10 +97,8 @@ def stats(
     spans: dict[tuple[str, ...], tuple[int, int]] = {}
 
     def count(letter: Letter, redriven: bool) -> None:
-        cause, at = (
-            (letter.group, letter.original.topic, letter.kind, letter.error),
-            letter.failed_at,
-        )
+        cause = letter.group, letter.original.topic, letter.kind, letter.error
+        at = letter.failed_at
         counts[cause] += 1
         sent[cause] += redriven
         first, last = spans.get(cause, (at, at))
@@ -169,6 +167,8 @@ def _visit(
                             see(letter, ledgers[letter.record.topic].has(letter))
 
     asyncio.run(visit())
+    for message in wanted.unknown_names():
+        print(message, file=sys.stderr)
 
 
 @contextlib.contextmanager

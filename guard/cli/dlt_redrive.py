@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -58,6 +59,10 @@ def redrive(
             plan = Plan(connection, sender, way, max_redrives)
             with progress_bar("Reading") as progress:
                 await plan.gather(dlts, chosen, progress)
+            if empty := chosen.empty_places():
+                raise CommandError(f"nothing was sent: there is no record at {', '.join(empty)}")
+            for message in chosen.unknown_names():
+                say(message)
             _describe(plan, way, say)
             if dry_run or not plan.total:
                 return plan, 0
@@ -65,7 +70,13 @@ def redrive(
                 _confirm(plan.total)
             return plan, await _send(plan, sender, way, say)
 
-    plan, sent = asyncio.run(run())
+    try:
+        plan, sent = asyncio.run(run())
+    except sqlite3.OperationalError as error:
+        raise CommandError(
+            f"cannot write a temporary file ({error}): point TMPDIR at a disk with room "
+            "for the selected records, or narrow the filter"
+        ) from None
     if as_json:
         found = {"planned": plan.targets, "already_redriven": plan.already, "left": plan.refused}
         print_json({"sent": sent, **found})
@@ -112,10 +123,12 @@ def _confirm(total: int) -> None:
 async def _send(plan: Plan, sender: Sender, way: Way, say: Callable[[str], None]) -> int:
     sent = done = 0
     refused: Counter[str] = Counter()
+    if task := asyncio.current_task():  # A job that is told to stop ends as on Ctrl-C.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     try:
         with progress_bar("Sending") as progress:
             for batch in plan.batches():
-                await sender.rest()
+                await sender.prepare(batch, way)
                 sending = asyncio.ensure_future(sender.send(batch, way))
                 try:
                     await asyncio.shield(sending)

@@ -76,7 +76,9 @@ def _insert(session: Session, letters: list[Letter]) -> None:
     for id, letter in enumerate(letters, last_id + 1):
         cause, record = _cause(letter), letter.record
         rows.append(_row(id, letter, cause))
-        causes[cause["id"]] = cause
+        # Partitions come one after another, so the last of a batch need not be the latest.
+        if cause["latest_at"] >= causes.get(cause["id"], cause)["latest_at"]:
+            causes[cause["id"]] = cause
         counts[cause["id"], cause["latest_at"] // DAY, "open"] += 1
         headers = [(name, *envelope.encode(value)) for name, value in record.headers]
         records.append(

@@ -42,14 +42,11 @@ class Session:
         expanded: list[Any] = [sqlalchemy.bindparam(name, expanding=True) for name in lists]
         return self._connection.execute(sqlalchemy.text(sql).bindparams(*expanded), values)
 
-    def each(self, sql: str, rows: Sequence[Mapping[str, object]]) -> None:
-        if rows:
-            self._connection.execute(sqlalchemy.text(sql), rows)
-
     def insert(self, table: str, rows: Sequence[Mapping[str, object]], suffix: str = "") -> None:
         if rows:
             columns, values = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
-            self.each(f"INSERT INTO {table} ({columns}) VALUES ({values}) {suffix}", rows)
+            sql = f"INSERT INTO {table} ({columns}) VALUES ({values}) {suffix}"
+            self._connection.execute(sqlalchemy.text(sql), rows)
 
     def counter(self, name: str) -> int:
         found = self.run("SELECT value FROM guard_counters WHERE name = :name", name=name)
@@ -90,7 +87,8 @@ class Database:
             # Only errors about the connection or the disk are sure not to quote a row.
             safe = type(cause).__name__ == "OperationalError" or self._file
             detail = f": {line(str(cause).partition(chr(10))[0], 200)}" if safe else ""
-            raise DatabaseAway(f"the database fails ({type(cause).__name__}{detail})") from None
+            name = f"the database {self._file}" if self._file else "the database"
+            raise DatabaseAway(f"{name} fails ({type(cause).__name__}{detail})") from None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Session]:

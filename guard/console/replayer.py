@@ -5,7 +5,9 @@ The queue is in the database, so a replay that was asked for survives a restart.
 
 import asyncio
 import contextlib
+import time
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 from typing import Any
@@ -18,8 +20,8 @@ from guard.console.settings import Settings
 from guard.deadletters.connection import connect
 from guard.deadletters.letter import Letter
 from guard.deadletters.reader import BATCH_BYTES
-from guard.deadletters.sender import Outcome, Sender
-from guard.deadletters.targets import Refused, Way
+from guard.deadletters.sender import Sender
+from guard.deadletters.targets import Way
 from guard.fleet.operator import FleetStatus, Operator
 from guard.tasks import Bell
 
@@ -29,11 +31,19 @@ _CANDIDATES = (
     "ORDER BY origin_topic, origin_partition, origin_offset, id LIMIT :most"
 )
 _PASSING = "kind IN ('transient', 'not_ready')"
+_ALREADY = (
+    "It had gone back already, by an earlier replay or through the origin topic for another "
+    "group. Nothing was sent now, not even a correction"
+)
+_LAST_BATCH = 5.0
+"""Seconds that a console which is told to stop gives the batch under way."""
 
 
 @dataclass(frozen=True)
 class Batch:
     way: Way
+    step: int
+    """Where the history stood when it was taken."""
     letters: dict[int, Letter] = field(default_factory=dict)
     uncorrectable: dict[int, str] = field(default_factory=dict)
 
@@ -43,6 +53,12 @@ class Replayer:
         self.bell = Bell()
         self._database = database
         self._settings = settings
+        self._sending = asyncio.Lock()
+
+    async def stop(self) -> None:
+        """Lets the batch under way get its receipt, so that a restart repeats nothing."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._sending.acquire(), _LAST_BATCH)
 
     async def send_queued(self, duty: Duty) -> None:
         async with connect(self._settings.cluster) as connection:
@@ -55,8 +71,7 @@ class Replayer:
                 duty.works()
                 if not batch:
                     sender.targets.forget()  # Whoever asks next may have mended the cause.
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self.bell.wait(), 2)
+                    await self.bell.wait(time.monotonic() + 2)
 
     async def send_due(self, duty: Duty) -> None:
         """It never queues, since a letter could then leave after its breaker had opened."""
@@ -76,18 +91,14 @@ class Replayer:
     async def _send_some_due(
         self, sender: Sender, operator: Operator, group: str, topic: str
     ) -> bool:
+        async def healthy() -> bool:
+            return is_healthy(await operator.status(group), topic)
+
         await sender.rest()
-        if not (batch := await asyncio.to_thread(self._due, group, topic, sender.batch)):
-            return False
-        if not is_healthy(await operator.status(group), topic):
-            return False
-        with contextlib.suppress(Refused):  # Sending will meet it again, and record it.
-            await sender.targets.check(next(iter(batch.letters.values())), "retry")
-        # That may have taken a while, in which a breaker could open or a person act.
         batch = await asyncio.to_thread(self._due, group, topic, sender.batch)
-        if not (batch and is_healthy(await operator.status(group), topic)):
+        if not (batch and await healthy()):
             return False
-        await self._send(sender, batch, "automatic")
+        await self._send(sender, batch, "automatic", healthy)
         return True
 
     def _waiting(self) -> list[Any]:
@@ -113,6 +124,7 @@ class Replayer:
     def _take(self, where: str, most: int, **given: object) -> Batch | None:
         """The first in the origin's order, as far as they go the same way and fit in memory."""
         with self._database.reading() as session:
+            step = session.counter("step")
             if not (rows := session.run(_CANDIDATES.format(where), most=most, **given).all()):
                 return None
             first = rows[0]
@@ -122,7 +134,7 @@ class Replayer:
             before = accumulate((row.size for row in alike), initial=0)
             taken = [row for row, size in zip(alike, before, strict=False) if size < BATCH_BYTES]
             loaded = archive.load(session, [row.id for row in taken])
-            batch = Batch(first.way or "retry")
+            batch = Batch(first.way or "retry", step)
             for row in taken:
                 try:
                     batch.letters[row.id] = _corrected(session, row, loaded[row.id])
@@ -130,23 +142,44 @@ class Replayer:
                     batch.uncorrectable[row.id] = str(error)
             return batch
 
-    async def _send(self, sender: Sender, batch: Batch, actor: str) -> None:
-        letters = list(batch.letters.values())
-        outcome = await sender.send(letters, batch.way) if letters else Outcome()
+    def _untouched(self, batch: Batch) -> bool:
+        query = "SELECT 1 FROM guard_history WHERE letter IN :ids AND step > :step LIMIT 1"
+        with self._database.reading() as session:
+            return not session.run(query, ids=list(batch.letters), step=batch.step).first()
+
+    async def _send(
+        self,
+        sender: Sender,
+        batch: Batch,
+        actor: str,
+        healthy: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
+        async def wanted() -> bool:
+            """A target can take a while, in which a person may act or a breaker open."""
+            untouched = await asyncio.to_thread(self._untouched, batch)
+            return untouched and (healthy is None or await healthy())
+
+        await self._record(actor, [(id, "refused", why) for id, why in batch.uncorrectable.items()])
+        if not (letters := list(batch.letters.values())):
+            return
         ids = {letter.id: id for id, letter in batch.letters.items()}
-        results: dict[Change, list[int]] = defaultdict(list)
-        for letter in outcome.sent:
-            note = f"Sent to {sender.targets.topic(letter, batch.way)}"
-            results[Change("replayed", actor, note)].append(ids[letter.id])
-        for letter in outcome.already:
-            note = "It had been sent back already, and was not sent again"
-            results[Change("replayed", actor, note)].append(ids[letter.id])
-        for letter, why in outcome.refused:
-            results[Change("refused", actor, why)].append(ids[letter.id])
-        for id, why in batch.uncorrectable.items():
-            results[Change("refused", actor, why)].append(id)
-        for change, changed in results.items():
-            await asyncio.to_thread(changes.apply, self._database, change, changes.by_id(changed))
+        await sender.prepare(letters, batch.way)
+        async with self._sending:
+            outcome = await sender.send(letters, batch.way, wanted)
+            results = [(ids[letter.id], "refused", why) for letter, why in outcome.refused]
+            results += [(ids[letter.id], "replayed", _ALREADY) for letter in outcome.already]
+            for letter in outcome.sent:
+                note = f"Sent to {sender.targets.topic(letter, batch.way)}"
+                results.append((ids[letter.id], "replayed", note))
+            await self._record(actor, results)
+
+    async def _record(self, actor: str, results: list[tuple[int, str, str]]) -> None:
+        """Each result is a letter's id, an action and a note."""
+        alike: dict[Change, list[int]] = defaultdict(list)
+        for id, action, note in results:
+            alike[Change(action, actor, note)].append(id)
+        for change, ids in alike.items():
+            await asyncio.to_thread(changes.apply, self._database, change, changes.by_id(ids))
 
 
 def is_healthy(fleet: list[FleetStatus], topic: str) -> bool:

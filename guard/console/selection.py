@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any
 
 from guard import values
+from guard.console.archive import DAY
 from guard.deadletters import text
 from guard.options import checked
 
@@ -62,7 +63,7 @@ class Selection:
         return self._clause("day")
 
     def on_letters(self) -> Clause:
-        sql, given = self._clause("failed_at", per_day=86_400_000)
+        sql, given = self._clause("failed_at", per_day=DAY)
         if self.q:
             sql += " AND searchable LIKE :q ESCAPE '!'"
             given["q"] = "%" + re.sub(r"[!%_]", r"!\g<0>", self.q.casefold()) + "%"

@@ -45,6 +45,7 @@ async def running(settings: Settings, database: Database) -> AsyncIterator[Starl
             tasks.spawn(duty.keep(work[duty.name]))
         yield web.application(Site(settings, database, duties, replayer.bell.ring))
     finally:
+        await replayer.stop()
         await tasks.cancel()
 
 

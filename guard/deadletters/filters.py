@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from guard import values
 from guard.deadletters.letter import Letter
+from guard.deadletters.text import line
 from guard.policy.failure import Kind
 from guard.wire import envelope
 
@@ -26,8 +27,14 @@ class Filter:
     places: Collection[str] = ()
     since: int | None = None
     until: int | None = None
+    _seen: set[tuple[str, str, str]] = field(default_factory=set, init=False, repr=False)
+    _found: set[str] = field(default_factory=set, init=False, repr=False)
 
     def matches(self, letter: Letter) -> bool:
+        """Also notes what there is, for `unknown_names` and `empty_places`."""
+        self._seen.add((letter.group, letter.original.topic, letter.error))
+        if self.places and letter.place in self.places:
+            self._found.add(letter.place)
         return (
             (not self.groups or letter.group in self.groups)
             and (not self.origins or letter.original.topic in self.origins)
@@ -38,6 +45,20 @@ class Filter:
             and (self.since is None or letter.failed_at >= self.since)
             and (self.until is None or letter.failed_at < self.until)
         )
+
+    def unknown_names(self) -> Iterator[str]:
+        """A message for each name that no letter had, which may be a typing error."""
+        asked = {"group": self.groups, "origin": self.origins, "error": self.errors}
+        for index, (what, names) in enumerate(asked.items()):
+            known = {seen[index] for seen in self._seen}
+            same = _names if what == "error" else str.__eq__
+            for name in sorted(names):
+                if known and not any(same(name, each) for each in known):
+                    near = values.suggestion(name, known) or values.suggestion(name.lower(), known)
+                    yield line(f"No dead letter has the {what} {name!r}{near}", 1000)
+
+    def empty_places(self) -> list[str]:
+        return sorted(set(self.places) - self._found)
 
 
 def _names(typed: str, error: str) -> bool:
@@ -82,5 +103,10 @@ def read_place(value: str, topics: Collection[str]) -> tuple[str, int, int]:
         raise ValueError(
             f"{value[:300]!r} is not a place in a dead-letter topic: "
             "write TOPIC:PARTITION:OFFSET, as `guard dlt list` prints it"
+        )
+    if "[" in value and found[1] not in topics:
+        raise ValueError(
+            f"{found[0][:300]} is where a record came from: give its PLACE in the dead-letter "
+            f"topic, which `guard dlt list --origin {found[1][:300]}` prints"
         )
     return found[1] or next(iter(topics)), int(found[2]), int(found[3])

@@ -5,9 +5,10 @@ the batch that was under way, and can never lose it.
 """
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,10 @@ class Outcome:
     refused: list[tuple[Letter, str]] = field(default_factory=list)
 
 
+async def _always() -> bool:
+    return True
+
+
 class Sender:
     def __init__(self, connection: Connection, retry_template: str, rate: float) -> None:
         """`rate` is in records a second, and 0 is no limit."""
@@ -59,8 +64,20 @@ class Sender:
         """Waits until the rate allows the next batch."""
         await asyncio.sleep(self._next - time.monotonic())
 
-    async def send(self, letters: Sequence[Letter], way: Way) -> Outcome:
-        """The letters are of one DLT, and are written in this order."""
+    async def prepare(self, letters: Sequence[Letter], way: Way) -> None:
+        """Does the waiting that `send` would, for a caller who may be interrupted only now."""
+        await self.rest()
+        for letter in letters:
+            with contextlib.suppress(Refused):  # `send` meets it again, and reports it.
+                await self.targets.check(letter, way)
+
+    async def send(
+        self, letters: Sequence[Letter], way: Way, wanted: Callable[[], Awaitable[bool]] = _always
+    ) -> Outcome:
+        """The letters are of one DLT, and are written in this order.
+
+        `wanted` is asked when all waiting is over. If it says no, the outcome is empty.
+        """
         ledger, outcome = self.ledger(letters[0].record.topic), Outcome()
         await self.rest()
         ready = []
@@ -70,11 +87,13 @@ class Sender:
             except Refused as refusal:
                 outcome.refused.append((letter, str(refusal)))
         if not ready:
-            return outcome
+            return outcome if await wanted() else Outcome()
         self._next = time.monotonic() + len(ready) / self._rate
         turn = await ledger.claim()
         copies: dict[str, int] = {}
         try:
+            if not await wanted():
+                return Outcome()
             await self._publish(ready, way, ledger, outcome, copies)
         finally:
             sent = [letter.id for letter in (*outcome.sent, *outcome.already)]

@@ -35,6 +35,7 @@ class Targets:
         self._admin = admin
         self._template = template
         self._answers: dict[tuple[object, ...], tuple[float, int | str]] = {}
+        self._deadlines: dict[str, float] = {}
 
     def topic(self, letter: Letter, way: Way) -> str:
         origin = letter.original.topic
@@ -63,6 +64,7 @@ class Targets:
 
     def forget(self) -> None:
         self._answers.clear()
+        self._deadlines.clear()
 
     async def record(self, letter: Letter, way: Way, redrives: int) -> Outgoing:
         original, topic = letter.original, self.topic(letter, way)
@@ -89,7 +91,8 @@ class Targets:
                 return 0
             if topic not in existing:
                 await self._create(topic, origin)
-            deadline = time.monotonic() + DISCOVERY
+            # One wait a topic. With a few stopped groups, each wait outlasts the others' answers.
+            deadline = self._deadlines.setdefault(topic, time.monotonic() + DISCOVERY)
             while not await admin.is_read(topic, readers):
                 if time.monotonic() > deadline:
                     raise Refused(

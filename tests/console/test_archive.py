@@ -126,3 +126,10 @@ def test_the_wait_doubles_from_a_second_to_a_minute_and_logs_no_payload(caplog):
     except ValueError as error:
         assert duty.failed(error) == 1
     assert "ValueError" in caplog.text and "card 4111" not in caplog.text
+
+
+def test_an_error_was_last_seen_at_its_latest_failure_in_any_order(sqlite):
+    days = {day: datetime(2025, 3, day, tzinfo=UTC) for day in (2, 9, 1)}
+    put(sqlite, [failure(day, failed_at=at, reason=f"on {day}") for day, at in days.items()])
+    assert column(sqlite, "SELECT latest_reason FROM guard_causes") == ["on 9"]
+    assert column(sqlite, "SELECT latest_at FROM guard_causes") == [days[9].timestamp() * 1000]

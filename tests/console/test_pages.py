@@ -1,17 +1,19 @@
 """The pages and their forms, and who may use them."""
 
 import base64
+import math
 import re
 import subprocess
 import sys
 
 import pytest
 
+from guard.cli.console import _age
 from guard.console import payloads
 from guard.errors import ConfigError
 from guard.wire.message import Message
 from tests.console.support import column, pages_of, put, settings, states
-from tests.deadletters.support import failure
+from tests.deadletters.support import failure, spring_headers
 
 HOSTILE = '"></textarea><script>alert(1)</script>'
 TOKEN = "correct horse battery"
@@ -173,3 +175,19 @@ def test_without_the_extra_only_the_console_is_missing():
     )
     ran = subprocess.run([sys.executable, "-c", program, "console"], capture_output=True, text=True)
     assert ran.returncode == 1 and "pip install 'kafka-guard[console]'" in ran.stderr
+
+
+def test_an_age_needs_its_unit_or_is_never():
+    assert [_age(typed) for typed in ("30D", " Never", "off")] == [30 * 86_400, math.inf, math.inf]
+    for typed in ("30", "0"):
+        with pytest.raises(ValueError, match="has no unit"):
+            _age(typed)
+
+
+async def test_only_a_way_that_can_work_is_offered_first(sqlite):
+    spring = Message("dlt", 0, 1, 1, None, b"", tuple(spring_headers("legacy", 0, 0)))
+    put(sqlite, [failure(), spring, Message("dlt", 0, 2, 1, None, b"?", ())])
+    async with pages_of(sqlite) as web:
+        assert (await web.text("/")).count("Replay…") == 2
+        assert 'value="origin" checked' in await web.text("/bulk/replay", group="java")
+        assert 'value="retry" checked' in await web.text("/bulk/replay")

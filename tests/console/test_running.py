@@ -9,6 +9,7 @@ import pytest
 from guard import PermanentError, Retry, RetryLater, TransientError
 from guard.console import archive, replayer
 from guard.console.database import Database
+from guard.deadletters.ledger import Ledger
 from guard.kafka import engine
 from guard.wire import headers
 from guard.wire.message import Outgoing
@@ -16,6 +17,7 @@ from tests.console.support import column, console, console_process, put, setting
 from tests.deadletters.support import (
     dlt,
     failure_in,
+    join_retry_topic,
     publish,
     set_up,
     spring_headers,
@@ -116,6 +118,44 @@ async def test_a_replay_that_cannot_arrive_opens_again_and_says_why(broker, sqli
         )
         await eventually(lambda: states(sqlite) == [])
     assert [record.value for record in await broker.read(broker.topic)] == [b"\xff\0"]
+
+
+async def test_a_replay_that_is_cancelled_while_it_waits_for_a_guard_never_leaves(broker, database):
+    await broker.create()
+    await broker.create(broker.dlt)
+    await publish(broker, [failure_in(broker, 0, b"wrong"), failure_in(broker, 1, b"unwanted")])
+
+    async def waits():
+        return broker.retry_topic() in await broker.admin.list_topics()
+
+    async with console(broker, database) as web:
+        await eventually(lambda: len(states(database)) == 2)
+        await web.submit("/bulk/replay", "/bulk/replay")
+        await eventually(waits)
+        await web.submit("/bulk/reopen?state=queued", "/bulk/reopen")
+        await web.submit("/letters/1", "/letters/1/correct", value="right", form="text")
+        await join_retry_topic(broker)
+        await eventually(lambda: states(database)[0] == "replayed")
+    assert states(database) == ["replayed", "open"]
+    assert [record.value for record in await broker.read(broker.retry_topic())] == [b"right"]
+
+
+async def test_a_console_that_stops_finishes_its_batch(broker, sqlite, monkeypatch):
+    published, receipt = asyncio.Event(), Ledger.receipt
+
+    async def announced(*given):
+        published.set()
+        await asyncio.sleep(0.1)
+        await receipt(*given)
+
+    monkeypatch.setattr(Ledger, "receipt", announced)
+    await set_up(broker)
+    await publish(broker, [failure_in(broker)])
+    async with console(broker, sqlite) as web:
+        await eventually(lambda: states(sqlite))
+        await web.submit("/letters/1", "/letters/1/replay")
+        await eventually(published.is_set)
+    assert states(sqlite) == ["replayed"]
 
 
 async def test_a_whole_filter_is_corrected_where_that_is_safe(broker, database):

@@ -80,6 +80,11 @@ async def set_up(broker, partitions=1, dlt_partitions=1):
     await broker.create(partitions=partitions)
     await broker.create(broker.dlt, dlt_partitions, {"max.message.bytes": "9000000"})
     await broker.create(broker.retry_topic(), partitions)
+    await join_retry_topic(broker)
+
+
+async def join_retry_topic(broker):
+    """Commits an offset there, as a guard does when it finds the topic."""
     consumer = AIOKafkaConsumer(
         bootstrap_servers=broker.bootstrap,
         group_id=f"{broker.group}-retry",

@@ -13,6 +13,7 @@ import typer
 from guard.cli import app
 from guard.cli.dlt_flags import FilterFlags
 from guard.deadletters.connection import connect
+from guard.deadletters.filters import read_place
 from guard.deadletters.parse import parse
 from guard.deadletters.reader import scan
 from guard.errors import ConfigError
@@ -137,6 +138,21 @@ def test_filters(given, matches):
 def test_a_filter_that_can_match_nothing_is_refused(given, message):
     with pytest.raises(ConfigError, match=message):
         FilterFlags(**given).filter()
+
+
+def test_a_name_that_no_letter_has_is_pointed_out():
+    wanted = FilterFlags(group=["BILLING"], origin=["orders"], error=["valueerror", "Z"]).filter()
+    assert not wanted.matches(parse(stored(written(failure()))))
+    assert list(wanted.unknown_names()) == [
+        "No dead letter has the group 'BILLING'; did you mean billing?",
+        "No dead letter has the error 'Z'",
+    ]
+
+
+def test_an_origin_is_not_taken_for_a_place():
+    assert read_place("dlt[1]@7", ["dlt"]) == read_place(" 1:7", ["dlt"]) == ("dlt", 1, 7)
+    with pytest.raises(ValueError, match="list --origin orders"):
+        read_place("orders[1]@7", ["dlt"])
 
 
 @pytest.mark.parametrize("page", ["dead-letters", "console"])

@@ -4,13 +4,15 @@ import asyncio
 import os
 import pty
 import random
+import resource
 import signal
+from functools import partial
 
 import pytest
 
 from guard import PermanentError, Record, Retry
 from guard.deadletters import targets
-from guard.deadletters.connection import connect
+from guard.deadletters.connection import Admin, connect
 from guard.deadletters.ledger import ledger_topic
 from guard.deadletters.parse import parse
 from guard.deadletters.sender import BATCH, Sender
@@ -23,6 +25,7 @@ from tests.deadletters.support import (
     failure_in,
     finish,
     flags,
+    join_retry_topic,
     publish,
     set_up,
     spring_headers,
@@ -189,14 +192,59 @@ async def test_two_runs_at_once_send_each_record_once(broker):
     assert [hop.original.offset for hop in await redriven(broker)] == list(range(1500))
 
 
-@pytest.mark.parametrize(("how", "repeats"), [(signal.SIGKILL, BATCH), (signal.SIGINT, 0)])
+async def test_a_stopped_group_is_waited_for_once(broker, monkeypatch):
+    monkeypatch.setattr(targets, "DISCOVERY", 0.1)
+    monkeypatch.setattr(targets, "_TRUSTED", 0)
+    asked, is_read = [], Admin.is_read
+    monkeypatch.setattr(Admin, "is_read", lambda *given: asked.append(1) or is_read(*given))
+    await broker.create()
+    letter = parse(stored(written(failure_in(broker), dlt=broker.dlt)))
+    async with connect(Cluster([broker.bootstrap])) as connection:
+        sender = Sender(connection, names.RETRY_TEMPLATE, 0)
+        await sender.prepare([letter], "retry")
+        monkeypatch.setattr(targets, "DISCOVERY", 3)
+        asked.clear()
+        assert (await sender.send([letter], "retry")).refused
+    assert len(asked) <= 3
+
+
+async def test_ctrl_c_while_it_waits_for_a_guard_sends_nothing(broker):
+    await broker.create()
+    await broker.create(broker.dlt)
+    await publish(broker, [failure_in(broker)])
+
+    async def waits():
+        return broker.retry_topic() in await broker.admin.list_topics()
+
+    process = await start("dlt", "redrive", "--yes", *flags(broker))
+    await eventually(waits)
+    process.send_signal(signal.SIGINT)
+    await join_retry_topic(broker)
+    assert "interrupted. Sent 0 of 1" in (await finish(process)).err
+    assert not await redriven(broker)
+
+
+async def test_a_wrong_place_or_a_full_disk_sends_nothing_and_is_named(broker):
+    await set_up(broker)
+    await publish(broker, [failure_in(broker, n, b"x" * 500_000) for n in range(8)])
+    wrong = await redrive(broker, "0:1", "0:99")
+    assert wrong.code == 1 and f"no record at {broker.dlt}:0:99" in wrong.err
+    little_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    full = await dlt(broker, "redrive", "--yes", preexec_fn=little_room)
+    assert full.code == 1 and "TMPDIR" in full.err and "Traceback" not in full.err
+    assert not await redriven(broker)
+
+
+@pytest.mark.parametrize(
+    ("how", "repeats"), [(signal.SIGKILL, BATCH), (signal.SIGINT, 0), (signal.SIGTERM, 0)]
+)
 async def test_an_interrupted_redrive_goes_on(broker, how, repeats):
     await set_up(broker)
     await publish(broker, [failure_in(broker, n) for n in range(3000)])
     first = await start("dlt", "redrive", "--yes", "--rate", 100, *flags(broker))
     await broker.wait_for(broker.retry_topic(), 100)
     first.send_signal(how)
-    assert (await finish(first)).code != 0
+    assert ("run the same command" in (await finish(first)).err) is not bool(repeats)
 
     assert 0 < (await redrive(broker, "--rate", 0)).json["sent"] < 3000
     offsets = [hop.original.offset for hop in await redriven(broker)]
