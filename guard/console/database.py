@@ -43,10 +43,20 @@ class Session:
         return self._connection.execute(sqlalchemy.text(sql).bindparams(*expanded), values)
 
     def insert(self, table: str, rows: Sequence[Mapping[str, object]], suffix: str = "") -> None:
-        if rows:
-            columns, values = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
-            sql = f"INSERT INTO {table} ({columns}) VALUES ({values}) {suffix}"
+        """The rows have the same keys, in the same order."""
+        if not rows:
+            return
+        into = f"{table} ({', '.join(rows[0])})"
+        if suffix or self._connection.dialect.name == "sqlite":
+            values = ", ".join(f":{name}" for name in rows[0])
+            sql = f"INSERT INTO {into} VALUES ({values}) {suffix}"
             self._connection.execute(sqlalchemy.text(sql), rows)
+            return
+        # PostgreSQL would parse and plan an INSERT anew for each row.
+        cursor: Any = self._connection.connection.cursor()
+        with cursor, cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(tuple(row.values()))
 
     def counter(self, name: str) -> int:
         found = self.run("SELECT value FROM guard_counters WHERE name = :name", name=name)
@@ -82,7 +92,7 @@ class Database:
         try:
             with self._engine.begin() as connection:
                 yield Session(connection)
-        except SQLAlchemyError as error:
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = getattr(error, "orig", None) or error
             # Only errors about the connection or the disk are sure not to quote a row.
             safe = type(cause).__name__ == "OperationalError" or self._file

@@ -36,7 +36,7 @@ def test_no_record_blocks_the_archive_and_each_stays_whole(database):
         failure(1, random.Random(1).randbytes(5_000_000)),
         failure(2, "😀".encode() * 5000, failed_at=datetime(9999, 12, 31, tzinfo=UTC)),
         failure(3, None, failed_at=datetime(1, 1, 2, tzinfo=UTC)),
-        failure(2**40, b""),
+        failure(2**40, b"", key=b"\\N", reason="\\.\t\n"),
     ]
     records = [
         stored(written(each, form)) for each, form in zip(failures, cycle(["raw", "envelope"]))
@@ -48,6 +48,17 @@ def test_no_record_blocks_the_archive_and_each_stays_whole(database):
         assert [loaded[id].record for id in range(1, 7)] == records
         assert len(queries.page(session, Selection(), None)) == 6
     assert "😀" * 199 + "…" in column(database, "SELECT value_preview FROM guard_letters")
+
+
+def test_a_batch_that_the_database_refuses_moves_no_position_and_quotes_no_payload(database):
+    put(database, [failure(0)])
+    with database.writing() as session:
+        session.run("CREATE UNIQUE INDEX one_each ON guard_letters (value_preview)")
+    refused = [stored(written(failure(n, b"card 4111")), n) for n in (1, 2)]
+    with pytest.raises(DatabaseAway) as raised:
+        put(database, refused)
+    assert "4111" not in str(raised.value)
+    assert states(database) == ["open"] and archive.positions(database)["dlt", 0][0] == 0
 
 
 def test_counts_follow_every_change_and_only_the_resolved_are_pruned(database):
