@@ -72,7 +72,11 @@ def release(
                 await operator.release(each, spans)
         return plan
 
-    _report(operate(redis, prefix, work), dry_run, as_json)
+    plan = operate(redis, prefix, work)
+    _report(plan, dry_run, as_json)
+    if not (plan or as_json):
+        filtered = topic is not None or partition is not None
+        print(f"No record is held{' on that topic and partition' if filtered else ''}.")
 
 
 def _report(plan: dict[Scope, list[Span]], dry_run: bool, as_json: bool) -> None:
@@ -87,8 +91,6 @@ def _report(plan: dict[Scope, list[Span]], dry_run: bool, as_json: bool) -> None
     for scope, spans in plan.items():
         verb = "would release" if dry_run else "released"
         print(f"{title(scope)}: {verb} {_size(spans)}: {printable(spans_text(spans, 50))}")
-    if not plan:
-        print("No record is held.")
 
 
 def _held(fleet: FleetStatus, topic: str | None, partition: int | None) -> list[Span]:

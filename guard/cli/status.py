@@ -128,6 +128,8 @@ def _details(fleet: FleetStatus) -> Iterator[RenderableType]:
             f"tokens {min(r.tokens for r in each):g}, "
             f"topics {', '.join(sorted({topic for r in each for topic in r.topics}))}"
         )
+        if any(map(_slowed, each)):
+            lines.append("slowed: the retry lag is over half of max_retry_lag")
     if lines:
         yield Text("\n".join(map(printable, lines)))
     if replicas:
@@ -135,7 +137,12 @@ def _details(fleet: FleetStatus) -> Iterator[RenderableType]:
         yield _table(columns, [_row(name, replica) for name, replica in replicas.items()])
     if remarks := [line for name, replica in replicas.items() for line in _remarks(name, replica)]:
         yield Text("\n".join(map(printable, remarks)))
-    yield _table(("setting", "value", "from"), _settings(fleet))
+    if rows := _settings(fleet):
+        yield _table(("setting", "value", "from"), rows)
+
+
+def _slowed(replica: DownstreamStatus) -> bool:
+    return not replica.paused and 2 * replica.retry_lag > replica.settings["max_retry_lag"].value
 
 
 def _row(name: str, replica: DownstreamStatus) -> tuple[object, ...]:

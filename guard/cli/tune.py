@@ -105,13 +105,15 @@ def _set(
     if len(reason) > LONGEST_REASON:
         raise ConfigError(f"--reason: use at most {LONGEST_REASON} characters")
 
-    async def work(operator: Operator) -> tuple[Scope, list[FleetStatus]]:
+    async def work(operator: Operator) -> tuple[Scope, list[FleetStatus], list[str]]:
         scope = await find(operator, group, downstream)
-        _check_cooldowns(fields, await _affected(operator, scope))
+        before = await operator.status(scope.group)
+        _check_cooldowns(fields, [f for f in before if scope.downstream in (None, f.downstream)])
         await operator.set(scope, fields, printable(reason.strip()), seconds)
-        return scope, await _affected(operator, scope)
+        running = [fleet.downstream for fleet in before if fleet.downstream and fleet.replicas]
+        return scope, await _affected(operator, scope), running
 
-    scope, fleets = operate(redis, prefix, work)
+    scope, fleets, running = operate(redis, prefix, work)
     replicas = len({instance for fleet in fleets for instance in fleet.replicas})
     if as_json:
         done = {"set": fields, "seconds": seconds or None, "replicas": replicas}
@@ -120,6 +122,9 @@ def _set(
         listed = ", ".join(f"{name}={value}" for name, value in fields.items())
         until = f" for {lifetime.strip()}" if lifetime else ""
         print(f"{title(scope)}: set {listed}{until}; live replicas: {replicas}")
+    if running and not replicas:  # As when a topic is named in place of its downstream.
+        warn(f"no replica is affected: the running downstreams are {', '.join(running)}")
+        raise typer.Exit(Exit.ATTENTION)
     _report_others(fleets, dict(fields.items()), scope)
 
 

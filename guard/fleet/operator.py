@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
+from guard.errors import ConfigError
 from guard.fleet import settings, view
 from guard.fleet.keys import Scope, read_prefix
 from guard.fleet.store import ERRORS, Store, text
@@ -68,16 +69,23 @@ class Operator:
         await self._store.close()
 
     async def scopes(self) -> list[Scope]:
-        """Each group and downstream that has settings or a live replica."""
+        """Each group and downstream that has settings or a live replica.
+
+        A group whose replicas have all died in the last day is listed too: that is an incident.
+        """
         prefix = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self.prefix)
-        found = set()
-        # One pass finds both `settings` and `members`.
-        keys = self._store.client.scan_iter(match=prefix + ":{*}:*[gr]s", count=10_000)
+        kinds: dict[str, set[Scope]] = {"settings": set(), "members": set(), "state": set()}
+        # One pass finds all three.
+        keys = self._store.client.scan_iter(match=prefix + ":{*}:*[grt][se]", count=10_000)
         async with self._asking(TIMEOUT * 3):
             async for key in keys:
-                if text(key).endswith((":settings", ":members")):
-                    found.add(Scope.of_key(self.prefix, text(key)))
-        return sorted(filter(None, found), key=lambda scope: (scope.group, scope.downstream or ""))
+                kind = text(key).rpartition(":")[2]
+                if kind in kinds and (scope := Scope.of_key(self.prefix, text(key))):
+                    kinds[kind].add(scope)
+        live = {scope.group for scope in kinds["members"]}
+        found = kinds["settings"] | kinds["members"]
+        found |= {scope for scope in kinds["state"] if scope.group not in live}
+        return sorted(found, key=lambda scope: (scope.group, scope.downstream or ""))
 
     async def status(self, group: str | None = None) -> list[FleetStatus]:
         scopes = [scope for scope in await self.scopes() if group in (None, scope.group)]
@@ -102,10 +110,13 @@ class Operator:
         """`fields` have their exact names and valid values. Other spellings of them are removed."""
         typed = await self._fields(scope)
         others = [name for name in typed if settings.field_name(name) in fields.keys() - {name}]
+        # As a replica reads them: the exact spelling wins, and else the first in order.
+        spelt = {settings.field_name(name): name for name in sorted(others, reverse=True)}
+        lasting = {name: name if name in typed else spelt.get(name, name) for name in fields}
         keys = [scope.key("settings"), scope.key("notes")]
         async with self._asking():
             arguments = json.dumps(fields), json.dumps(others), reason, round(lifetime * 1000)
-            await self._store.run("set", keys, *arguments)
+            await self._store.run("set", keys, *arguments, json.dumps(lasting))
 
     async def unset(self, scope: Scope, names: Sequence[str]) -> list[str]:
         """Removes fields in any spelling, and unknown ones as typed. Returns those it removed."""
@@ -119,7 +130,7 @@ class Operator:
         doomed = [name for name in typed if name in names or settings.field_name(name) in known]
         keys = [scope.key("settings"), scope.key("notes")]
         async with self._asking():
-            await self._store.run("set", keys, "{}", json.dumps(doomed), "", 0)
+            await self._store.run("set", keys, "{}", json.dumps(doomed), "", 0, "{}")
         return doomed
 
     async def release(self, scope: Scope, spans: Sequence[Span]) -> None:
@@ -130,8 +141,11 @@ class Operator:
             )
 
     async def _fields(self, scope: Scope) -> list[str]:
+        client, key = self._store.client, scope.key("settings")
         async with self._asking():
-            return [text(name) for name in await self._store.client.hkeys(scope.key("settings"))]
+            if text(await client.type(key)) not in ("hash", "none"):
+                raise ConfigError(f"the key {key} is not a hash: remove it with DEL, and use HSET")
+            return [text(name) for name in await client.hkeys(key)]
 
     @contextlib.asynccontextmanager
     async def _asking(self, timeout: float = TIMEOUT) -> AsyncIterator[None]:

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
+from time import monotonic
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -37,12 +39,27 @@ def connect(url: str) -> Any:
     options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "max_connections": 10_000}
     try:
         if kind == "sentinel":
-            return _through_sentinels(base, rest, options)
-        if rest and kind in ("", "cluster"):
-            return (RedisCluster if kind else Redis).from_url(f"{base}://{rest}", **options)
-    except (ValueError, TypeError, RedisClusterException):
+            return _tried(_through_sentinels(base, rest, options))
+        if rest and kind == "cluster":
+            return RedisCluster.from_url(f"{base}://{rest}", **options)
+        if rest and not kind:
+            return _tried(Redis.from_url(f"{base}://{rest}", **options))
+    except ConfigError:
+        raise
+    except TypeError:
+        raise ConfigError("redis: the URL has an option after ? that redis-py lacks") from None
+    except (ValueError, RedisClusterException):
         pass  # Its message may quote the password.
-    raise ConfigError(f"redis: the URL must start with {_SCHEMES}, and name a host and a port")
+    raise ConfigError(
+        f"redis: the URL must start with {_SCHEMES}, and name a host and a port"
+        + ("; percent-encode any / ? # [ or ] in the password" if "@" in rest else "")
+    )
+
+
+def _tried(client: Any) -> Any:
+    """redis-py finds a wrong option only when it makes a connection, and this opens none."""
+    client.connection_pool.make_connection()
+    return client
 
 
 def _through_sentinels(scheme: str, rest: str, options: dict[str, Any]) -> Any:
@@ -88,6 +105,7 @@ class Store:
         self._owned = isinstance(redis, str)
         self.client: Any = connect(redis) if self._owned else redis
         self.scope = Scope(prefix, group)
+        self.timed_out_at = -math.inf
         self._scripts: dict[str, Any] = {}
 
     async def run(self, script: str, keys: Sequence[str], *args: object) -> Any:
@@ -114,6 +132,11 @@ class Link:
         self._store = store
         self._missed = False
 
+    @property
+    def hangs(self) -> bool:
+        """A patient call of this group's has just gone unanswered."""
+        return monotonic() - self._store.timed_out_at < PATIENT_TIMEOUT
+
     async def run(
         self, script: str, keys: Sequence[str], *args: object, patient: bool = False
     ) -> Any:
@@ -124,6 +147,8 @@ class Link:
             async with asyncio.timeout(PATIENT_TIMEOUT if patient else TIMEOUT):
                 answer = await self._store.run(script, keys, *args)
         except Exception as error:  # A Cluster client that has lost its nodes raises many kinds.
+            if patient and isinstance(error, TimeoutError):
+                self._store.timed_out_at = monotonic()
             if not self._missed:
                 log.warning(
                     "Redis is away for %s (%s): going on with this replica's share of the budget",

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from guard import Breaker, Retry, TransientError
+from guard import Breaker, Retry, Throttled, TransientError
 from tests.fleet.replicas import reports, settled
 from tests.support import eventually
 
@@ -16,13 +16,22 @@ pytestmark = pytest.mark.apache
 class Replica:
     def __init__(self, broker, redis, group=None, up=True, **options):
         self.up, self.failed, self.succeeded = up, [], []
+        self.first = None
+        """Awaited at the start of each call."""
         self.guard = broker.guard(group, redis=redis, retry=Retry(), **options)
         self.guard.handler(broker.topic)(self.handle)
 
     async def handle(self, value: int):
+        if self.first:
+            await self.first()
         (self.succeeded if self.up else self.failed).append(time.monotonic())
         if not self.up:
             raise TransientError
+
+    @property
+    def state(self):
+        (only,) = self.guard.status().downstreams.values()
+        return only
 
     @property
     def open(self):
@@ -112,3 +121,63 @@ async def test_one_sick_replica_pauses_no_healthy_one(broker, redis_url):
         async with running([healthy]):
             await eventually(lambda: len(healthy.succeeded) == 1000)
             assert sick.open and not healthy.open
+
+
+async def throttle():
+    raise Throttled("1h")
+
+
+async def test_a_probe_that_is_throttled_gives_up_the_turn(broker, redis_url):
+    await broker.create(partitions=2)
+    stuck, other = (Replica(broker, redis_url, up=False) for _ in range(2))
+    async with running([stuck, other]):
+        await eventually(lambda: settled(broker, 2))
+        await broker.produce(range(100), partition=lambda n: n % 2)
+        await eventually(lambda: stuck.open and other.open)
+        stuck.first = throttle
+        await eventually(lambda: "throttled" in stuck.state.paused)
+        other.up = True
+        await eventually(lambda: len(other.succeeded) == 50, 15)
+
+
+async def test_a_sick_replica_whose_probes_hang_keeps_no_healthy_one_waiting(broker, redis_url):
+    await broker.create(partitions=2)
+    sick, healthy = Replica(broker, redis_url, up=False, timeout="1h"), Replica(broker, redis_url)
+
+    async def send(count):
+        await broker.produce(range(2 * count), partition=lambda n: n % 2)
+
+    async with running([sick, healthy]):
+        await eventually(lambda: settled(broker, 2))
+        await send(10)
+        await eventually(lambda: sick.open)
+        sick.first = asyncio.Event().wait
+        await eventually(lambda: sick.state.running)
+        for _ in range(20):
+            await send(1)
+            await asyncio.sleep(0.25)
+        healthy.up = False
+        await send(10)
+        await eventually(lambda: healthy.open)
+        healthy.up = True
+        await eventually(lambda: len(healthy.succeeded) == 40, 15)
+
+
+async def test_the_turn_is_kept_through_a_slow_health_check(broker, redis_url):
+    checking, at_once = set(), []
+
+    async def slow_check():
+        checking.add(task := asyncio.current_task())
+        at_once.append(len(checking))
+        await asyncio.sleep(1.5)
+        checking.remove(task)
+        return False
+
+    await broker.create(partitions=3)
+    fleet = [Replica(broker, redis_url, up=False, health_check=slow_check) for _ in range(3)]
+    async with running(fleet):
+        await eventually(lambda: settled(broker, 3))
+        await broker.produce(range(90), partition=lambda n: n % 3)
+        await eventually(lambda: len(at_once) >= 3)
+
+    assert max(at_once) == 1

@@ -32,7 +32,10 @@ local function read_settings(key, notes_key)
         redis.call('HDEL', key, field)
       end
     end
-    if stale or over then
+    if over and note.previous_note then
+      notes[field] = note.previous_note
+      redis.call('HSET', notes_key, field, note.previous_note)
+    elseif stale or over then
       notes[field] = nil
       redis.call('HDEL', notes_key, field)
     end

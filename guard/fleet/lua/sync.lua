@@ -2,6 +2,7 @@
 local state, members, reports, turn, releases = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local instance, report, lifetime = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local keep_turn, recovered, known = tonumber(ARGV[4]), tonumber(ARGV[5]), decode(ARGV[6])
+local succeeded = tonumber(ARGV[7])
 
 -- A new epoch means that Redis has lost its data. The first replica that remembers the settings
 -- puts them back, so that a restart of Redis does not lift an operator's pause.
@@ -15,6 +16,7 @@ if known and known.epoch ~= epoch and redis.call('HSETNX', state, 'restored', 1)
   end
 end
 local recoveries = redis.call('HINCRBY', state, 'recoveries', recovered)
+local good_reports = redis.call('HINCRBY', state, 'good_reports', succeeded)
 redis.call('PEXPIRE', state, DAY)
 
 redis.call('ZADD', members, now + lifetime, instance)
@@ -29,6 +31,7 @@ return cjson.encode({
   layers = {read_settings(KEYS[6], KEYS[7]), read_settings(KEYS[8], KEYS[9])},
   members = live_members(members, reports),
   recoveries = recoveries,
+  good_reports = good_reports,
   -- One text, because cjson cannot tell an empty list from an empty object.
   releases = table.concat(redis.call('ZRANGEBYSCORE', releases, now, '+inf'), '\n'),
 })

@@ -1,0 +1,108 @@
+"""Replicas and an operator on a real Redis, with no Kafka."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from functools import partial
+from time import monotonic
+
+import pytest
+
+from guard import ConfigError
+from guard.fleet.keys import Scope
+from guard.fleet.operator import Operator
+from guard.fleet.store import Store
+from guard.kafka import report
+from guard.kafka.downstream import Downstream
+from guard.tasks import Tasks
+from tests.fleet.replicas import command
+from tests.support import eventually
+
+REPORTS = "guard:{g}:payments:reports"
+
+
+@asynccontextmanager
+async def replica(redis, group, instance="one"):
+    store = Store(redis, "guard", group)
+    downstream = Downstream("payments", {}, store, instance, asyncio.create_task)
+    await downstream.member.join(partial(report.downstream_status, downstream, list))
+    tasks = Tasks(lambda error: pytest.fail(repr(error)))
+    tasks.spawn(downstream.member.run())
+    try:
+        yield downstream
+    finally:
+        await tasks.cancel()
+        await downstream.member.leave()
+        await store.close()
+
+
+async def test_an_open_replica_with_nothing_to_probe_closes_when_others_succeed(redis_url, name):
+    async with replica(redis_url, name) as idle, replica(redis_url, name, "two") as busy:
+        idle.scheduler.open(monotonic())
+
+        def has_closed():
+            busy.scheduler.successes += 1
+            return idle.scheduler.closed
+
+        await eventually(has_closed, 15)
+
+
+async def test_a_pause_holds_for_a_new_replica_when_redis_is_full(own_redis):
+    own_redis.command("HSET", "guard:{g}:settings", "paused", "true")
+    own_redis.command("CONFIG", "SET", "maxmemory", "1")
+
+    async with replica(own_redis.url, "g") as new:
+        assert new.scheduler.limits.paused and not new.member.link.up
+
+
+async def test_a_frozen_redis_is_waited_for_once_at_the_start(own_redis, caplog):
+    store = Store(own_redis.url, "guard", "g")
+    own_redis.freeze()
+    for name in "abc":
+        downstream = Downstream(name, {}, store, "one", asyncio.create_task)
+        await downstream.member.join(partial(report.downstream_status, downstream, list))
+    await store.close()
+
+    assert caplog.text.count("Redis is away") == 1
+
+
+async def test_status_shows_a_group_whose_replicas_have_all_gone(own_redis):
+    async with replica(own_redis.url, "g") as only:
+        only.set_retry_lag(30_000)
+        await eventually(lambda: "30000" in str(own_redis.command("HVALS", REPORTS)))
+        assert "slowed" in (await command("status", redis=own_redis.url)).stdout
+
+    result = await command("status", redis=own_redis.url)
+    assert (result.returncode, result.stdout) == (3, "g / payments: no live replica\n")
+
+
+async def test_a_pause_that_reaches_no_running_replica_says_so(redis_url, name):
+    async with replica(redis_url, name):
+        result = await command("pause", name, "-d", "orders", "--reason", "x", redis=redis_url)
+
+    assert result.returncode == 3 and "running downstreams are payments" in result.stderr
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+async def test_a_lasting_pause_comes_back_whole_after_timed_ones(own_redis, by_hand):
+    scope = Scope("guard", "g")
+    async with Operator(own_redis.url) as operator:
+        if by_hand:
+            own_redis.command("HSET", scope.key("settings"), "Paused", "TRUE")
+        else:
+            await operator.set(scope, {"paused": "true"}, "migration")
+        for lifetime in (60, 0.001):
+            await operator.set(scope, {"paused": "true"}, "briefly", lifetime)
+        await asyncio.sleep(0.01)
+
+        for _ in range(2):
+            (left,) = (await operator.look(scope)).overrides
+            assert left.pauses and left.until is None
+            assert left.reason == (None if by_hand else "migration")
+
+
+async def test_a_settings_key_of_another_type_is_named(own_redis):
+    own_redis.command("SET", "guard:{g}:settings", "paused")
+
+    async with Operator(own_redis.url) as operator:
+        with pytest.raises(ConfigError, match=r"guard:\{g\}:settings is not a hash"):
+            await operator.set(Scope("guard", "g"), {"paused": "true"})
