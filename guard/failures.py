@@ -33,11 +33,14 @@ def matcher(option: str, errors: tuple[type[BaseException], ...] | Matcher) -> M
 def classify(
     error: BaseException, retry_on: Matcher, dead_letter_on: Matcher
 ) -> Failure | Skip | Throttled:
-    # A TaskGroup wraps what its tasks raise.
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    if isinstance(error, Skip | Throttled):
-        return error
+    # A TaskGroup wraps what its tasks raise, and several can fail in one turn of the loop.
+    parts = _leaves(error)
+    if throttles := [part for part in parts if isinstance(part, Throttled)]:
+        return max(throttles, key=lambda throttle: throttle.after)
+    if len(parts) == 1:
+        error = parts[0]
+    if isinstance(parts[0], Skip) and all(isinstance(part, Skip) for part in parts):
+        return parts[0]
     frames = list(traceback.walk_tb(error.__traceback__))
     where = [f"{os.path.basename(f.f_code.co_filename)}:{line}" for f, line in frames[-1:]]
     return Failure(
@@ -57,19 +60,26 @@ def type_name(error: BaseException) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for part in error.exceptions for leaf in _leaves(part)]
+    return [error]
+
+
 def _kind(error: BaseException, retry_on: Matcher, dead_letter_on: Matcher) -> Kind:
     for own, kind in _OWN.items():
         if isinstance(error, own):
             return kind
+    if isinstance(error, BaseExceptionGroup):
+        parts = (part for part in _leaves(error) if not isinstance(part, Skip))
+        kinds = {_kind(part, retry_on, dead_letter_on) for part in parts}
+        if kinds == {Kind.TRANSIENT, Kind.NOT_READY}:
+            return Kind.TRANSIENT
+        if len(kinds) == 1 and Kind.UNEXPECTED not in kinds:
+            return kinds.pop()
     if dead_letter_on(error):
         return Kind.PERMANENT
-    if retry_on(error):
-        return Kind.TRANSIENT
-    if isinstance(error, BaseExceptionGroup):
-        kinds = {_kind(part, retry_on, dead_letter_on) for part in error.exceptions}
-        if len(kinds) == 1:
-            return kinds.pop()
-    return Kind.UNEXPECTED
+    return Kind.TRANSIENT if retry_on(error) else Kind.UNEXPECTED
 
 
 def _guarded(option: str, predicate: Callable[[BaseException], object]) -> Matcher:

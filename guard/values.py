@@ -59,8 +59,9 @@ def share(value: object) -> float:
 
 
 def rate(value: object) -> float:
-    """A number a second, as `10` or `10/s`."""
-    return number(re.sub(r"\s*/\s*s(ec(ond)?)?$", "", _text(value)))
+    """A number a second, from `10`, `10/s` or `600/min`."""
+    amount, _, unit = (part.strip() for part in _text(value).partition("/"))
+    return number(amount) / _UNITS[unit] if unit in _UNITS else number(value)
 
 
 def duration(value: object) -> float:

@@ -12,10 +12,15 @@ from guard import (
     ConfigError,
     DeadLetters,
     Guard,
+    PermanentError,
     Retry,
+    RetryLater,
+    Skip,
     Throttled,
+    TransientError,
     exponential,
 )
+from guard.failures import classify
 
 
 async def handle(value: bytes): ...
@@ -113,3 +118,66 @@ def test_handlers_of_one_downstream_must_agree():
 async def test_a_guard_without_handlers_does_not_run():
     with pytest.raises(ConfigError, match="no handlers"):
         await guard().run()
+
+
+def test_client_options_may_be_text_in_any_case():
+    typed = {
+        "session.timeout.ms": " 6000",
+        "max_poll_records": "10",
+        "check.crcs": "False",
+        "isolation.level": "READ_COMMITTED",
+        "enable.auto.commit": "false",
+    }
+    made = guard(consumer_options=typed, kafka_options={"security.protocol": "sasl_ssl"})
+
+    assert made._config.cluster.options == {"security_protocol": "SASL_SSL"}
+    assert made._config.consumer_options == {
+        "session_timeout_ms": 6000,
+        "max_poll_records": 10,
+        "check_crcs": False,
+        "isolation_level": "read_committed",
+    }
+    with pytest.raises(ConfigError, match="isolation_level: 'committed' is not one of"):
+        guard(consumer_options={"isolation_level": "committed"})
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("redis://:s3/cret@127.0.0.1:6379", "percent-encode"),
+        ("redis://127.0.0.1:6379?timeot=3", "an option after"),
+        ("redis+sentinel://127.0.0.1:26379", "name the service"),
+    ],
+)
+def test_a_wrong_redis_url_names_its_fault(url, message):
+    with pytest.raises(ConfigError, match=message) as raised:
+        guard(redis=url)
+
+    assert "cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("typed", ["5", "5/s", "300 / Min", "18000/h"])
+def test_a_rate_in_any_unit(typed):
+    assert Budget(per_second=typed).per_second == 5
+
+
+@pytest.mark.parametrize(
+    ("parts", "outcome"),
+    [
+        ([Throttled(1), ExceptionGroup("", [Throttled(2), OSError()])], 2),
+        ([Skip(), Skip()], "skip"),
+        ([Skip(), RetryLater()], "not_ready"),
+        ([TransientError(), RetryLater()], "transient"),
+    ],
+)
+def test_errors_that_a_task_group_gathers_keep_their_meaning(parts, outcome):
+    found = classify(ExceptionGroup("", parts), lambda _: False, lambda _: False)
+
+    seen = "skip" if isinstance(found, Skip) else getattr(found, "after", None) or found.kind
+    assert seen == outcome
+
+
+def test_the_guards_own_errors_in_a_group_decide_before_retry_on():
+    group = ExceptionGroup("", [PermanentError(), PermanentError()])
+
+    assert classify(group, lambda _: True, lambda _: False).kind == "permanent"

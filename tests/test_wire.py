@@ -72,3 +72,9 @@ def test_a_dead_letter_sheds_its_trace_and_then_goes_raw():
 )
 def test_retry_topic_names(group, topic, expected):
     assert names.retry_topic(names.RETRY_TEMPLATE, group, topic, 2) == expected
+
+
+def test_a_name_that_got_a_hash_is_still_known_as_the_guards_own():
+    template = "{topic}.{group}.retry"
+
+    assert names.matching(template).fullmatch(names.retry_topic(template, "my group", "orders", 1))

@@ -34,13 +34,16 @@ def run(
         str, typer.Option(envvar="GUARD_HOST", help="Where to listen; 0.0.0.0 in a container.")
     ] = "127.0.0.1",
     log_level: Annotated[
-        str, typer.Option(envvar="GUARD_LOG_LEVEL", help="debug, info, warning or error.")
-    ] = "info",
+        str | None,
+        typer.Option(envvar="GUARD_LOG_LEVEL", help="debug, info (default), warning or error."),
+    ] = None,
 ) -> None:
     """Run a guard. SIGTERM or Ctrl-C drains and commits; a second one ends it at once."""
-    level = checked("--log-level", _level, log_level)
+    level = checked("--log-level", _level, log_level or "info")
     guard = load_guard(app)
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if log_level:  # `basicConfig` does nothing if the app has set logging up.
+        log.setLevel(level)
     if not (kafka_log := logging.getLogger("aiokafka")).level:
         kafka_log.setLevel(logging.WARNING)  # At DEBUG, it logs payloads and passwords.
     with contextlib.ExitStack() as stack:

@@ -32,7 +32,17 @@ _RESERVED = {
     "key_serializer": _BYTES,
     "value_serializer": _BYTES,
 }
-_HARMLESS = {"enable_auto_commit": (False,), "acks": ("all", -1), "enable_idempotence": (False,)}
+_HARMLESS = {
+    "enable_auto_commit": ("false",),
+    "acks": ("all", "-1"),
+    "enable_idempotence": ("false",),
+}
+_CHOICES = {
+    "auto_offset_reset": ("earliest", "latest", "none"),
+    "isolation_level": ("read_committed", "read_uncommitted"),
+    "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
+    "sasl_mechanism": ("PLAIN", "GSSAPI", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"),
+}
 
 
 @dataclass(frozen=True)
@@ -76,14 +86,30 @@ def client_options(name: str, options: Mapping[str, Any] | None, kind: Any) -> d
     result = {}
     for typed, value in (options or {}).items():
         option = str(typed).strip().lower().replace(".", "_").replace("-", "_")
-        if value in _HARMLESS.get(option, ()):
+        if str(value).strip().lower() in _HARMLESS.get(option, ()):
             continue
         if option in _RESERVED:
             raise ConfigError(f"{name}: remove {typed}: {_RESERVED[option]}")
         if option not in known:
             raise ConfigError(f"{name}: {_where(option, known)}")
-        result[option] = value
+        try:
+            result[option] = _read(option, value, known[option].default)
+        except ValueError as error:
+            raise ConfigError(f"{name}: {typed}: {error}") from None
     return result
+
+
+def _read(option: str, value: object, default: object) -> object:
+    """Values come as text from the environment, and aiokafka fails on them late and obscurely."""
+    if not isinstance(value, str):
+        return value
+    if option in _CHOICES:
+        choices = {choice.lower(): choice for choice in _CHOICES[option]}
+        return choices[values.choice(value, choices)]
+    if isinstance(default, bool):
+        return values.switch(value)
+    is_number = isinstance(default, int) or option.endswith(("_ms", "_records"))
+    return values.whole(value) if is_number else value
 
 
 def _where(option: str, known: Mapping[str, object]) -> str:

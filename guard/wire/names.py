@@ -49,9 +49,9 @@ def dead_letter_topic(naming: str | Callable[[str], str], group: str, topic: str
 
 
 def matching(template: str) -> re.Pattern[str]:
-    """Matches the names that a template gives, for any group and topic."""
+    """Matches the names that a template gives, for any group and topic, with a hash or not."""
     pattern = re.escape(template).replace(r"\{n\}", r"\d+")
-    return re.compile(re.sub(r"\\\{\w+\\\}", ".+", pattern))
+    return re.compile(re.sub(r"\\\{\w+\\\}", ".+", pattern) + "(?:-[0-9a-f]{10})?")
 
 
 def _template(value: object, fields: tuple[str, ...]) -> str:
