@@ -38,8 +38,9 @@ async def _measure(session: Session) -> None:
     ends = await positions.ends(consumer, retry or session.feeds)
     for tp, feed in session.feeds.items():
         feed.end = ends.get(tp, feed.end)
-    if retry:
-        lags = await positions.group_lag(consumer, ends)
+    if any(target.tier for target in targets.values()):
+        # With every retry topic deleted, the last lag would stop the main topics for ever.
+        lags = await positions.group_lag(consumer, ends) if retry else Counter()
         totals: Counter[Downstream] = Counter()
         for topic, target in targets.items():
             totals[target.downstream] += lags[topic]

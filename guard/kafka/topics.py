@@ -28,6 +28,8 @@ HEADROOM = 64 * 1024
 DEAD_LETTER_RETENTION = 30 * DAY
 RETRY_RETENTION = 14 * DAY
 
+_LARGEST = "max.message.bytes"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -44,8 +46,9 @@ def retry_settings(largest: int, wait: float = 0) -> dict[str, str]:
 
 
 def dead_letter_settings(largest: int) -> dict[str, str]:
-    # base64 makes a value a third larger, and an envelope holds the key twice.
-    return _settings(DEAD_LETTER_RETENTION, 2 * largest + HEADROOM)
+    # base64 makes a value a third larger, and an envelope holds the key twice. The floor is for
+    # the other groups that share the topic.
+    return _settings(DEAD_LETTER_RETENTION, 2 * max(largest, DEFAULT_LARGEST) + HEADROOM)
 
 
 def _settings(retention: float, largest: int) -> dict[str, str]:
@@ -53,7 +56,7 @@ def _settings(retention: float, largest: int) -> dict[str, str]:
         "cleanup.policy": "delete",
         "retention.ms": str(round(retention * 1000)),
         "retention.bytes": "-1",
-        "max.message.bytes": str(min(largest, 2**31 - 1)),
+        _LARGEST: str(min(largest, 2**31 - 1)),
     }
 
 
@@ -63,6 +66,7 @@ class Admin:
     def __init__(self, cluster: clients.Cluster) -> None:
         self._cluster = cluster
         self._client = cluster.client(AIOKafkaAdminClient)
+        self._created: dict[str, Mapping[str, str]] = {}
 
     async def start(self) -> None:
         await self._cluster.start(self._client)
@@ -83,7 +87,7 @@ class Admin:
         return Source(
             partitions=max(1, len(partitions)),
             replicas=min((len(partition["replicas"]) for partition in partitions), default=1),
-            largest=int(settings.get("max.message.bytes", DEFAULT_LARGEST)),
+            largest=int(settings.get(_LARGEST, DEFAULT_LARGEST)),
             retention=retention / 1000 if expires else None,
         )
 
@@ -114,7 +118,22 @@ class Admin:
             if topic in await self.names():
                 break
             await asyncio.sleep(0.1)
+        self._created[topic] = settings
         log.info("Created the topic %s", topic)
+
+    async def make_room(self, topic: str, settings: Mapping[str, str]) -> bool:
+        """Widens a DLT that this run has made for a smaller source, unless someone changed it."""
+        made = self._created.get(topic)
+        if made is None or int(made[_LARGEST]) >= int(settings[_LARGEST]):
+            return False
+        if not made.items() <= (await self.settings(topic)).items():
+            return False
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic, dict(settings))
+        (response,) = await self._ask(lambda: self._client.alter_configs([resource]))
+        if response.resources[0][0]:
+            return False
+        self._created[topic] = settings
+        return True
 
     async def _ask(self, call: Callable[[], Awaitable[Any]], tries: int = 5) -> Any:
         """aiokafka asks a broker at random, and that one may be down."""
@@ -145,7 +164,8 @@ async def prepare(admin: Admin, route: Route, config: Config, existing: set[str]
     needed[route.dead_letter_topic] = dead_letter_settings(source.largest)
     for topic, settings in needed.items():
         if topic in existing:
-            _check(topic, await admin.settings(topic), route.topic, source)
+            if not await admin.make_room(topic, settings):
+                _check(topic, await admin.settings(topic), route.topic, source)
         elif config.create_topics:
             await admin.create(topic, source, settings)
             existing.add(topic)
@@ -163,7 +183,7 @@ def _check(topic: str, settings: Mapping[str, str], origin: str, source: Source)
             "key: set its cleanup.policy to delete"
         )
     needed = source.largest + HEADROOM
-    if int(settings.get("max.message.bytes", needed)) < needed:
+    if int(settings.get(_LARGEST, needed)) < needed:
         log.warning(
             "The largest records of %s would not fit in %s: raise its max.message.bytes to %d",
             *(origin, topic, needed),
