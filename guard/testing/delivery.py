@@ -15,6 +15,7 @@ from guard.failures import HandlerTimeout
 from guard.handler import Function, Handler, HandlerOptions
 from guard.health import is_healthy
 from guard.kafka.route import Route
+from guard.kafka.workers import MOST_CANCELLATIONS
 from guard.options import Limits
 from guard.policy.bucket import Bucket
 from guard.policy.job import Job
@@ -123,6 +124,10 @@ class _Journey:
         result: str
         if verdict is None:
             result = self._outcome = "succeeded"
+        elif isinstance(error, asyncio.CancelledError) and job.cancellations < MOST_CANCELLATIONS:
+            result = "cancelled"
+            job.cancellations += 1
+            scheduler.interrupted(job, now)
         elif isinstance(verdict, Skip):
             result = self._outcome = "skipped"
         elif isinstance(verdict, Throttled):
@@ -156,7 +161,9 @@ async def _error_of(handler: Handler, job: Job) -> BaseException | None:
     try:
         async with asyncio.timeout(handler.timeout) as deadline:
             await handler.call(job.record, job.attempt)
-    except Exception as raised:
+    except (Exception, BaseExceptionGroup, asyncio.CancelledError) as raised:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise  # It is the test that is being cancelled.
         error = raised
     if deadline.expired():
         timeout = HandlerTimeout(f"the handler ran past {handler.timeout:g} s")

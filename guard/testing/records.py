@@ -14,6 +14,8 @@ def encoded(value: object) -> bytes | None:
     """Bytes and None stay as they are, text becomes UTF-8, and all else JSON."""
     if value is None or isinstance(value, bytes):
         return value
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
     if isinstance(value, str):
         return value.encode()
     try:

@@ -11,7 +11,7 @@ Outcome = Literal["succeeded", "skipped", "dead_lettered", "held"]
 
 @dataclass(frozen=True)
 class Attempt:
-    """One call. A call that was throttled spends no attempt, so the next has the same `number`."""
+    """One call. After one that was throttled or cancelled, the next has the same `number`."""
 
     number: int
     at: float
@@ -19,7 +19,7 @@ class Attempt:
     topic: str
     """Where the record was read: its own topic, or a retry topic."""
     result: str
-    """succeeded, skipped, throttled, not_ready, transient, permanent or unexpected."""
+    """succeeded, skipped, throttled, cancelled, not_ready, transient, permanent or unexpected."""
     error: BaseException | None
 
 

@@ -111,6 +111,19 @@ async def test_a_long_policy_ends():
     assert (delivery.outcome, len(delivery.attempts)) == ("dead_lettered", 121)
 
 
+async def test_a_handlers_own_cancellation_runs_again_as_in_the_engine():
+    delivery = await follow(raising(asyncio.CancelledError(), forever=True))
+    assert [a.result for a in delivery.attempts] == [*["cancelled"] * 3, "unexpected"]
+
+    async def cancel_the_test(value: bytes):
+        following.cancel()
+        await asyncio.sleep(60)
+
+    following = asyncio.create_task(follow(cancel_the_test))
+    with pytest.raises(asyncio.CancelledError):
+        await following
+
+
 async def test_a_timeout_is_transient():
     async def hang(value: bytes):
         await asyncio.sleep(60)
@@ -143,6 +156,17 @@ async def test_the_record_keeps_its_parts_and_the_dead_letter_its_format():
     assert (letter.topic, letter.key, letter.value) == ("orders.DLT", b"k", b'{"orderId":1}')
     assert letter.reason == "SECRET" and ("guard-attempt", b"3") in letter.headers
     assert (await deliver(guard, "orders", b"{")).dead_letter.kind == "permanent"
+
+
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+async def test_an_encoders_buffer_goes_as_its_bytes(kind):
+    seen = []
+
+    async def handle(value: bytes):
+        seen.append(value)
+
+    await deliver(new_guard(), "orders", kind(b"\0ab"), handler=handle)
+    assert seen == [b"\0ab"]
 
 
 async def test_mistakes_are_named():
