@@ -170,6 +170,11 @@ def test_mistakes_are_named():
     for wrong in ("redis://unused", Guard("billing", kafka="unused")):
         with pytest.raises(ConfigError, match="needs a Guard that has Redis"):
             Deduplicate(wrong)
+    with pytest.raises(ConfigError, match="another Guard"):
+
+        @Guard("shipping", kafka="unused").handler("orders", middleware=[Deduplicate(guard)])
+        async def ship(value: str): ...
+
     with pytest.raises(ConfigError, match="key: pass a plain function"):
         Deduplicate(guard, key="id")
     with pytest.raises(ConfigError, match="ttl: 'soon' is not a duration"):
