@@ -69,6 +69,15 @@ class FailedRecords:
         while self.suspects and self.suspects[0].mark <= mark:
             self.send_on(self.suspects.popleft())
 
+    def send_unwitnessed_on(self) -> None:
+        """If one holds up its lane, it alone goes: the record behind it will speak for the rest."""
+        blocker = next((job for job in self.suspects if job.lane.waiting), None)
+        if blocker is None:
+            self.send_suspects_on(self._dispatch.mark)
+        else:
+            self.suspects.remove(blocker)
+            self.send_on(blocker)
+
     def hold_all(self) -> None:
         """It is an outage, so no failure that it may have caused costs an attempt."""
         excused = {*self.suspects, *(job for job in self.delayed if job.failure.may_be_outage)}

@@ -186,7 +186,8 @@ class Scheduler:
             return
         # Slow successes from before an outage can break up its run of failures.
         if healthy and len(self.circuit.unwitnessed) < self.limits.breaker.failures:
-            self.failed_records.send_suspects_on(self.dispatch.mark)
+            self.failed_records.send_unwitnessed_on()
+            self._active_at = self._failed_at = now
         else:
             self.open(now)
 

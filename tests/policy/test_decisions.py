@@ -241,3 +241,12 @@ def test_a_buffer_is_bounded_in_records_in_bytes_and_in_finished_work():
     assert after(jobs(range(15), bytes(2**20)))
     assert not after(jobs(range(16), bytes(2**20)))
     assert not after(jobs([0, bounds.MOST_AHEAD]))
+
+
+@pytest.mark.parametrize("partitions", range(1, 7))
+def test_in_strict_order_an_outage_costs_only_what_it_takes_to_open(partitions):
+    run = Simulation(outage(10, 70), retry=BLOCKING, ordering="strict", partitions=partitions)
+    run.produce(1000).run(200)
+
+    assert len(run.dead) == max(0, 5 - partitions)
+    assert len(run.finished) == 1000
