@@ -146,6 +146,7 @@ def test_client_options_may_be_text_in_any_case():
     [
         ("redis://:s3/cret@127.0.0.1:6379", "percent-encode"),
         ("redis://127.0.0.1:6379?timeot=3", "an option after"),
+        ("rediss://127.0.0.1:6379?ssl_cert_reqs=perhaps", "an option after"),
         ("redis+sentinel://127.0.0.1:26379", "name the service"),
     ],
 )

@@ -169,19 +169,22 @@ def _report_others(
     for fleet in fleets:
         for other in fleet.overrides:
             name = settings.field_name(other.field)
-            if other.problem or name not in wanted or name is None:
+            if name not in wanted or name is None:
                 continue
-            value, in_force = wanted[name], settings.read_field(name, other.value)
-            if value is None:
+            value, below = wanted[name], other.source == "downstream" and not scope.downstream
+            if other.problem:  # Replicas keep the last good value that it had.
+                hinders = value is None or below
+            elif value is None:
                 hinders = name != "paused" or other.pauses
             else:
-                below = other.source == "downstream" and not scope.downstream
+                in_force = settings.read_field(name, other.value)
                 hinders = below and in_force != settings.read_field(name, value)
             if hinders:
                 place = (
                     f"downstream {fleet.downstream}" if other.source == "downstream" else "group"
                 )
-                warn(f"{name}={other.value} still holds, from the {place}")
+                state = "is invalid, and still set" if other.problem else "still holds"
+                warn(f"{name}={other.value} {state}, from the {place}")
                 hindered = True
     if hindered:
         raise typer.Exit(Exit.ATTENTION)

@@ -46,8 +46,8 @@ def connect(url: str) -> Any:
             return _tried(Redis.from_url(f"{base}://{rest}", **options))
     except ConfigError:
         raise
-    except TypeError:
-        raise ConfigError("redis: the URL has an option after ? that redis-py lacks") from None
+    except (TypeError, RedisError):
+        raise ConfigError("redis: the URL has an option after ? that redis-py refuses") from None
     except (ValueError, RedisClusterException):
         pass  # Its message may quote the password.
     raise ConfigError(

@@ -106,3 +106,11 @@ async def test_a_settings_key_of_another_type_is_named(own_redis):
     async with Operator(own_redis.url) as operator:
         with pytest.raises(ConfigError, match=r"guard:\{g\}:settings is not a hash"):
             await operator.set(Scope("guard", "g"), {"paused": "true"})
+
+
+async def test_resume_names_an_invalid_pause_at_the_other_level(own_redis):
+    own_redis.command("HSET", "guard:{g}:payments:settings", "paused", "flase")
+
+    result = await command("resume", "g", redis=own_redis.url)
+
+    assert result.returncode == 3 and "paused=flase is invalid" in result.stderr
