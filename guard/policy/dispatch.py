@@ -57,7 +57,7 @@ class Dispatch:
                 job = lane.waiting.popleft()
             else:
                 continue
-            lane.running = True
+            lane.running = job
             self.running += 1
             job.mark = self.mark
             return job
@@ -69,21 +69,21 @@ class Dispatch:
         (self._parked if lane in self._parked else self.ready).remove(lane)
         if job.aside is None:
             lane.waiting.popleft()
-        lane.queued, lane.running = False, True
+        lane.queued, lane.running = False, job
         self.running += 1
         job.mark = self.mark
 
     def call_ended(self, job: Job) -> None:
         """Frees the slot and the lane of a record that is not finished. `review` must follow."""
         self.running -= 1
-        job.lane.running = False
+        job.lane.running = None
 
     def finish(self, job: Job, in_call: bool = True) -> None:
         """The record is safe, and its offset may be committed."""
         lane = job.lane
         if in_call:
             self.running -= 1
-            lane.running = False
+            lane.running = None
         partition = lane.partition
         del partition.unfinished[job.offset]
         partition.bytes -= job.size

@@ -5,7 +5,7 @@ None of them is finished here: an offset is freed only by a success, or by an ac
 
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from guard.policy import failure
@@ -22,9 +22,18 @@ class Span(NamedTuple):
     first: int
     last: int
 
-    def covers(self, job: Job) -> bool:
+
+class Released:
+    """The offsets that an operator has called bad."""
+
+    def __init__(self, spans: Iterable[Span] = ()) -> None:
+        self._spans: dict[tuple[str, int], list[Span]] = {}
+        for span in spans:
+            self._spans.setdefault((span.topic, span.partition), []).append(span)
+
+    def __contains__(self, job: Job) -> bool:
         topic, partition, offset = job.origin
-        return (topic, partition) == self[:2] and self.first <= offset <= self.last
+        return any(s.first <= offset <= s.last for s in self._spans.get((topic, partition), ()))
 
 
 class FailedRecords:

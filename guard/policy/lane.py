@@ -25,7 +25,7 @@ class Lane:
         self.waiting: deque[Job] = deque()
         self.failed: list[Job] = []
         """In offset order. All of them came before the waiting ones."""
-        self.running = False
+        self.running: Job | None = None
         self.queued = False
 
     def next(self) -> Job | None:

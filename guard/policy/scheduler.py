@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from guard.options import Limits
 from guard.policy.circuit import Circuit
 from guard.policy.dispatch import Dispatch
-from guard.policy.failed import FailedRecords, Span
+from guard.policy.failed import FailedRecords, Released, Span
 from guard.policy.failure import Failure
 from guard.policy.gates import Gates, Reason
 from guard.policy.job import Aside, Job
@@ -49,7 +49,7 @@ class Scheduler:
         self._ramp = limits.concurrency
         self._failed_at = self._active_at = -math.inf
         self._retry_lag = 0
-        self._released: Sequence[Span] = ()
+        self._released = Released()
         self.configure(limits, 0.0)
 
     # Records come in.
@@ -127,7 +127,7 @@ class Scheduler:
         self.dispatch.call_ended(job)
         job.failure = failure
         if not job.lane.partition.revoked:
-            if any(span.covers(job) for span in self._released):
+            if job in self._released:
                 self.failed_records.send_on(job)
             elif failure.may_be_outage:
                 self._doubt(job, now)
@@ -239,14 +239,12 @@ class Scheduler:
 
     def release(self, spans: Sequence[Span], now: float) -> None:
         """An operator calls these offsets bad: from now on their failures need no witness."""
-        self._released = spans
+        self._released = Released(spans)
         held = self.held()
-        in_doubt = [job for job in held if not job.lane.running]
-        freed = {job for job in in_doubt if any(span.covers(job) for span in spans)}
-        self.failed_records.forget(freed.__contains__)
-        for job in in_doubt:
-            if job in freed:
-                self.failed_records.send_on(job)
+        freed = [job for job in held if job in self._released and job is not job.lane.running]
+        self.failed_records.forget(set(freed).__contains__)
+        for job in freed:
+            self.failed_records.send_on(job)
         if freed and len(freed) == len(held) and not self.closed:
             self.close(now)
 

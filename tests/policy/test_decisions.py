@@ -224,6 +224,17 @@ def test_a_release_covers_a_run_longer_than_the_buffer():
     assert len(run.finished) == 5010
 
 
+def test_a_release_does_not_wait_for_a_probe_that_hangs():
+    def behave(id, now):
+        return (Kind.UNEXPECTED, 0.01 if now < 1 else 30)
+
+    run = Simulation(behave).produce(5).run(10)
+    run.scheduler.release([Span("t", 0, 0, 4)], 10)
+
+    assert run.run(11).dead == [1, 2, 3, 4]
+    assert run.run(40).dead == [1, 2, 3, 4, 0]
+
+
 def test_a_record_released_early_skips_to_its_first_retry_topic():
     way = way_out(Retry(blocking=[1, 1], topics=[60]), 1, Kind.TRANSIENT, random.Random(0))
 
