@@ -125,17 +125,25 @@ class Engine:
         """Returns the names of all topics."""
         existing = await self._admin.names()
         for topic, handler in self._subscriptions.resolve(existing, self.config).items():
-            if topic not in self._routes:
-                self._add_route(topic, handler)
             if topic not in self._prepared:
-                route = self._routes[topic]
-                await topics.prepare(self._admin, route, self.config, existing)
-                downstream = self.downstreams[route.downstream]
-                if downstream.outbox is None:
-                    status = partial(report.downstream_status, downstream, self.feeds)
-                    await downstream.start(self._publisher, self._repair, status)
-                self._prepared.add(topic)
+                try:
+                    await self._prepare_route(topic, handler, existing)
+                except (StartupError, ConfigError) as error:
+                    if not self.started.is_set():
+                        raise
+                    log.error("The new topic %s is not read yet: %s", topic, error)
         return existing
+
+    async def _prepare_route(self, topic: str, handler: Handler, existing: set[str]) -> None:
+        if topic not in self._routes:
+            self._add_route(topic, handler)
+        route = self._routes[topic]
+        await topics.prepare(self._admin, route, self.config, existing)
+        downstream = self.downstreams[route.downstream]
+        if downstream.outbox is None:
+            status = partial(report.downstream_status, downstream, self.feeds)
+            await downstream.start(self._publisher, self._repair, status)
+        self._prepared.add(topic)
 
     async def _subscribe(self, existing: set[str]) -> None:
         main: dict[str, Target] = {}
@@ -151,6 +159,7 @@ class Engine:
         if retry and len(self._sessions) == 1:
             await self._open_session(consumers.retry_consumer(self.config))
         for session, targets in zip(self._sessions, (main, retry), strict=False):
+            session.look_for(existing)
             await session.subscribe(targets)
 
     async def _open_session(self, consumer: Any) -> Session:

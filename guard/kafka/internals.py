@@ -60,6 +60,10 @@ def set_listener(consumer: Any, listener: Any) -> None:
     consumer._subscription._listener = listener
 
 
+def refresh_metadata(consumer: Any) -> None:
+    consumer._client.force_metadata_update()
+
+
 def position(consumer: Any, partition: TopicPartition) -> int | None:
     """The next offset to fetch, if it is known without waiting."""
     if not consumer._subscription.is_assigned(partition):

@@ -58,6 +58,11 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
             self.targets = targets
             self.consumer.subscribe(list(targets), listener=self)
 
+    def look_for(self, existing: Collection[str]) -> None:
+        """A topic that was deleted and made again would stand still for `metadata_max_age_ms`."""
+        if any(t in existing and not self.consumer.partitions_for_topic(t) for t in self.targets):
+            internals.refresh_metadata(self.consumer)
+
     async def close(self) -> None:
         self._closed = True
         await self._let_go()

@@ -1,10 +1,12 @@
 """Ways in which topics that change, or differ in size, could stall a consumer."""
 
 import os
+import re
 
 import pytest
 
-from guard import PermanentError, Retry, RetryLater
+from guard import DeadLetters, PermanentError, Record, Retry, RetryLater
+from guard.kafka import engine
 from tests.support import eventually
 
 pytestmark = pytest.mark.apache
@@ -53,3 +55,43 @@ async def test_deleting_the_retry_topic_lifts_its_backpressure(broker):
         await eventually(lambda: broker.metric("guard_paused", reason="retry_lag"))
         await broker.admin.delete_topics([broker.retry_topic()])
         await eventually(lambda: not broker.metric("guard_paused", reason="retry_lag"), 20)
+
+
+async def test_a_retry_topic_that_is_made_again_is_read_again(broker, monkeypatch):
+    monkeypatch.setattr(engine, "DISCOVER_EVERY", 0.2)
+    await broker.create()
+    guard, done = broker.guard(retry=Retry(topics=[0.1])), []
+
+    @guard.handler(broker.topic)
+    async def handle(record: Record[int]):
+        if record.attempt == 1:
+            raise RetryLater
+        done.append(record.value)
+
+    def reads_retries():
+        return broker.metric("guard_retry_lag") is not None
+
+    async with guard:
+        await eventually(reads_retries)
+        await broker.admin.delete_topics([broker.retry_topic()])
+        await eventually(lambda: not reads_retries())
+        await broker.produce([1])
+        await eventually(lambda: done == [1])
+
+
+async def test_a_new_topic_that_is_refused_holds_up_no_other(broker, monkeypatch, caplog):
+    monkeypatch.setattr(engine, "DISCOVER_EVERY", 0.2)
+    guard, done = broker.guard(dead_letters=DeadLetters("dlt.{topic}")), []
+    refused, good = (f"{broker.topic}.refused{n}" for n in range(3)), f"{broker.topic}.good"
+
+    @guard.handler(re.compile(re.escape(broker.topic)))
+    async def handle(value: int):
+        done.append(value)
+
+    async with guard:
+        for topic in refused:
+            await broker.create(f"dlt.{topic}", settings={"cleanup.policy": "compact"})
+            await broker.create(topic)
+        await broker.create(good)
+        await broker.produce([1], topic=good)
+        await eventually(lambda: done == [1] and "refused2 is not read yet" in caplog.text)
