@@ -35,7 +35,7 @@ def operate(redis: str, prefix: str, work: Callable[[Operator], Awaitable[T]]) -
 
 async def find(operator: Operator, group: str, downstream: str | None) -> Scope:
     """What the user means. An unknown name draws a warning: its replicas may be yet to start."""
-    scopes = await operator.scopes()
+    scopes = await operator.scopes(group.strip())
     group = _meant("group", group, (scope.group for scope in scopes))
     if downstream is not None:
         known = (scope.downstream for scope in scopes if scope.group == group)

@@ -142,11 +142,11 @@ class Member:
         keys = map(scope.key, ("state", "members", "reports", self._turn, "releases"))
         answer = await self.link.run(
             "sync",
-            [*keys, *view.settings_keys(scope)],
+            [*keys, *view.settings_keys(scope), scope.whole_group.key("downstreams")],
             *(self._instance, self._status().model_dump_json(), round(LIFETIME * 1000)),
             *(round(self._keep_turn() * 1000), own),
             known.model_dump_json(include={"epoch", "layers"}, exclude_none=True) if known else "",
-            int(successes > self._successes_told),
+            *(int(successes > self._successes_told), scope.downstream),
             patient=True,
         )
         if answer is None:

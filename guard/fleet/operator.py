@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -19,6 +19,8 @@ from guard.policy.failed import Span
 from guard.status import DownstreamStatus
 
 TIMEOUT = 5.0
+MOST_SCANNED = 500_000
+"""Keys. A scan also finds settings under a misspelt name, but deduplication makes millions."""
 RELEASE_LIFETIME = DAY
 """Long enough for released records to fail again in their retry topics, and go on from there."""
 
@@ -68,27 +70,24 @@ class Operator:
     async def __aexit__(self, *_: object) -> None:
         await self._store.close()
 
-    async def scopes(self) -> list[Scope]:
+    async def scopes(self, group: str | None = None) -> list[Scope]:
         """Each group and downstream that has settings or a live replica.
 
         A group whose replicas have all died in the last day is listed too: that is an incident.
+        On a large Redis, only `group` is listed if it has run in that time.
         """
-        prefix = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self.prefix)
         kinds: dict[str, set[Scope]] = {"settings": set(), "members": set(), "state": set()}
-        # One pass finds all three.
-        keys = self._store.client.scan_iter(match=prefix + ":{*}:*[grt][se]", count=10_000)
-        async with self._asking(TIMEOUT * 3):
-            async for key in keys:
-                kind = text(key).rpartition(":")[2]
-                if kind in kinds and (scope := Scope.of_key(self.prefix, text(key))):
-                    kinds[kind].add(scope)
+        for key in await self._listed_keys(group, kinds) or await self._scanned_keys():
+            kind = key.rpartition(":")[2]
+            if kind in kinds and (scope := Scope.of_key(self.prefix, key)):
+                kinds[kind].add(scope)
         live = {scope.group for scope in kinds["members"]}
         found = kinds["settings"] | kinds["members"]
         found |= {scope for scope in kinds["state"] if scope.group not in live}
         return sorted(found, key=lambda scope: (scope.group, scope.downstream or ""))
 
     async def status(self, group: str | None = None) -> list[FleetStatus]:
-        scopes = [scope for scope in await self.scopes() if group in (None, scope.group)]
+        scopes = [scope for scope in await self.scopes(group) if group in (None, scope.group)]
         detailed = {scope.group for scope in scopes if scope.downstream}
         return [await self.look(s) for s in scopes if s.downstream or s.group not in detailed]
 
@@ -140,6 +139,24 @@ class Operator:
                 "release", [scope.key("releases")], RELEASE_LIFETIME * 1000, *listed
             )
 
+    async def _listed_keys(self, group: str | None, kinds: Collection[str]) -> list[str]:
+        client = self._store.client
+        async with self._asking():
+            if group is None or await client.dbsize() <= MOST_SCANNED:
+                return []
+            whole = Scope(self.prefix, group)
+            names = map(text, await client.smembers(whole.key("downstreams")))
+            scopes = [whole, *(Scope(self.prefix, group, name) for name in names)]
+            keys = [scope.key(kind) for scope in scopes for kind in kinds]
+            return [key for key in keys if await client.exists(key)]
+
+    async def _scanned_keys(self) -> list[str]:
+        prefix = re.sub(r"[*?\[\]\\]", r"\\\g<0>", self.prefix)
+        # One pass finds settings, members and state.
+        keys = self._store.client.scan_iter(match=prefix + ":{*}:*[grt][se]", count=10_000)
+        async with self._asking(TIMEOUT * 3, ", and with millions of keys name a running group"):
+            return [text(key) async for key in keys]
+
     async def _fields(self, scope: Scope) -> list[str]:
         client, key = self._store.client, scope.key("settings")
         async with self._asking():
@@ -148,7 +165,7 @@ class Operator:
             return [text(name) for name in await client.hkeys(key)]
 
     @contextlib.asynccontextmanager
-    async def _asking(self, timeout: float = TIMEOUT) -> AsyncIterator[None]:
+    async def _asking(self, timeout: float = TIMEOUT, advice: str = "") -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(timeout):
                 yield
@@ -157,7 +174,7 @@ class Operator:
             cause = type(error).__name__ if "password=" in str(error) else str(error)
             raise RedisAway(
                 f"Redis does not serve the request ({cause or 'no answer'}): "
-                "check --redis or GUARD_REDIS"
+                f"check --redis or GUARD_REDIS{advice}"
             ) from None
 
 

@@ -8,6 +8,7 @@ from redis import RedisError
 from redis.asyncio import Redis, RedisCluster, Sentinel
 
 from guard import Budget, PermanentError
+from guard.fleet import operator
 from guard.fleet.store import connect
 from guard.testing import servers
 from tests.fleet.replicas import command
@@ -192,3 +193,17 @@ async def test_bad_settings_never_stop_a_consumer_and_are_logged_once(broker, re
 
     assert caplog.text.count("ambiguous") == 1
     assert result.returncode == 3 and "did you mean budget.burst?" in result.stdout
+
+
+async def test_on_a_large_redis_a_running_group_is_found_without_a_scan(
+    broker, own_redis, monkeypatch
+):
+    monkeypatch.setattr(operator, "MOST_SCANNED", 0)
+    await broker.create()
+
+    async with refusing(broker, own_redis.url), operator.Operator(own_redis.url) as fleet:
+        (found,) = await eventually(lambda: fleet.status(broker.group))
+        assert (found.downstream, len(found.replicas)) == ("pay:ments", 1)
+        assert "cmdstat_scan" not in own_redis.command("INFO commandstats")
+        assert [each.group for each in await fleet.status()] == [broker.group]
+        assert "cmdstat_scan" in own_redis.command("INFO commandstats")

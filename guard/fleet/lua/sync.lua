@@ -2,7 +2,7 @@
 local state, members, reports, turn, releases = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local instance, report, lifetime = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local keep_turn, recovered, known = tonumber(ARGV[4]), tonumber(ARGV[5]), decode(ARGV[6])
-local succeeded = tonumber(ARGV[7])
+local succeeded, downstream, downstreams = tonumber(ARGV[7]), ARGV[8], KEYS[10]
 
 -- A new epoch means that Redis has lost its data. The first replica that remembers the settings
 -- puts them back, so that a restart of Redis does not lift an operator's pause.
@@ -18,6 +18,8 @@ end
 local recoveries = redis.call('HINCRBY', state, 'recoveries', recovered)
 local good_reports = redis.call('HINCRBY', state, 'good_reports', succeeded)
 redis.call('PEXPIRE', state, DAY)
+redis.call('SADD', downstreams, downstream)
+redis.call('PEXPIRE', downstreams, DAY)
 
 redis.call('ZADD', members, now + lifetime, instance)
 redis.call('HSET', reports, instance, report)
