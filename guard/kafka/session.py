@@ -20,7 +20,8 @@ from guard.policy.partition import MOST_RECORDS
 
 log = logging.getLogger("guard")
 
-BATCH = 500
+BATCH = 250
+"""Records in a poll. So few are finished before Python's garbage collector has cause to run."""
 ALL_BUFFERS = 20_000
 """Records, shared among the partitions."""
 COMMIT_EVERY = 0.5
