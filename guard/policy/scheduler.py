@@ -234,8 +234,9 @@ class Scheduler:
         """The records that have failed, and of which it is not known whose fault it was."""
         if self.calm and not self.gates.since:
             return []
-        jobs = (job for partition in self.partitions for job in partition.unfinished.values())
-        return [job for job in jobs if job.aside in (Aside.SUSPECT, Aside.HELD)]
+        # A paused guard scans its full buffers twice a second, and few of those have failed.
+        failed = [job for p in self.partitions for job in p.unfinished.values() if job.aside]
+        return [job for job in failed if job.aside in (Aside.SUSPECT, Aside.HELD)]
 
     def release(self, spans: Sequence[Span], now: float) -> None:
         """An operator calls these offsets bad: from now on their failures need no witness."""
