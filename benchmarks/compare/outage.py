@@ -8,8 +8,9 @@ import socketserver
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from statistics import median
 
 from benchmarks import spring
 from benchmarks.compare.bench import Bench, Figures, Line, medians
@@ -19,7 +20,7 @@ PEERS = {"Spring": "none", "with Resilience4j": "default", "with Resilience4j tu
 """Each with its preset in Retrying.java."""
 NAMES = ("guard", *PEERS)
 DELAY = 3
-OUTAGES = (22, 25.5, 29)
+OUTAGES = (21, 22.5, 24, 25.5, 27, 28.5, 30)
 """Seconds. They end at different points of a breaker's 10 s cycle."""
 
 
@@ -96,12 +97,19 @@ def _round(bench: Bench, seconds: float) -> list[Figures]:
         ]
 
 
+def _spread(runs: Sequence[Figures], key: str) -> str:
+    """With the range, since much depends on where in a breaker's cycle the outage ends."""
+    values = [round(run[key], 1) for run in runs]
+    return f"{median(values):g} ({min(values):g} to {max(values):g})"
+
+
 def outage(bench: Bench) -> Iterator[Line]:
     rounds = []
     for seconds in (8,) if bench.quick else OUTAGES:
         rounds.append(_round(bench, seconds))
         print(f"  {seconds} s: {dict(zip(NAMES, rounds[-1], strict=True))}", file=sys.stderr)
-    guard, *peers = (medians(runs) for runs in zip(*rounds, strict=True))
+    by_name = dict(zip(NAMES, zip(*rounds, strict=True), strict=True))
+    guard, *peers = map(medians, by_name.values())
     for key, work in {
         "dead": "good records in the DLT",
         "retries": "retry writes",
@@ -110,10 +118,9 @@ def outage(bench: Bench) -> Iterator[Line]:
     }.items():
         own = guard[key]
         better = [name for name, peer in zip(PEERS, peers, strict=True) if peer[key] <= own]
-        pairs = zip(NAMES, (guard, *peers), strict=True)
         yield Line(
             f"Outage: {work}",
-            "; ".join(f"{name} {round(each[key], 1):g}" for name, each in pairs),
+            "; ".join(f"{name} {_spread(runs, key)}" for name, runs in by_name.items()),
             f"below {len(peers) - len(better)} of {len(peers)}",
             "0" if key == "dead" else "below all",
             own == 0 if key == "dead" else not better,

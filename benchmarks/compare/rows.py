@@ -17,18 +17,18 @@ def empty(bench: Bench) -> Iterator[Line]:
 
 
 def model(bench: Bench) -> Iterator[Line]:
-    records = bench.size(300_000)
+    records = bench.size(900_000)
     run = partial(bench.run, topic=bench.filled(records), work="model")
     # The slower ones read less of the topic, so that all run for a few seconds.
     runs = {
         "guard": run("guarded", records=records),
-        "FastStream at most once": run("with_faststream", records=records // 15, ack="ACK_FIRST"),
+        "FastStream at most once": run("with_faststream", records=records // 20, ack="ACK_FIRST"),
         "FastStream at least once": run(
-            "with_faststream", records=records // 100, ack="NACK_ON_ERROR"
+            "with_faststream", records=records // 900, ack="NACK_ON_ERROR"
         ),
-        "kstreams": run("with_kstreams", records=records // 3),
+        "kstreams": run("with_kstreams", records=records // 2),
     }
-    rates = [each["rate"] for each in bench.interleave(runs, 3)]
+    rates = [each["rate"] for each in bench.interleave(runs, 5)]
     over_faststream, over_kstreams = rates[0] / max(rates[1:3]), rates[0] / rates[3]
     yield Line(
         "JSON into a pydantic model",
@@ -72,7 +72,7 @@ def latency(bench: Bench) -> Iterator[Line]:
 
 
 def paused(bench: Bench) -> Iterator[Line]:
-    run = partial(bench.run, "guarded", work="paused", seconds=2 if bench.quick else 6)
+    run = partial(bench.run, "guarded", work="paused", seconds=2 if bench.quick else 10)
     sizes = bench.size(100_000), bench.size(1_000_000)
     runs = {f"backlog of {size:,}": run(topic=bench.filled(size)) for size in sizes}
     found = bench.interleave(runs, 3)
@@ -90,14 +90,14 @@ def paused(bench: Bench) -> Iterator[Line]:
 
 
 def scale(bench: Bench) -> Iterator[Line]:
-    records = bench.size(400_000)
+    records = bench.size(1_500_000)
     run = partial(bench.run, "guarded", records=records, work="empty", options={"ordering": "key"})
     runs = {
         "10 partitions, 1,000 keys": run(topic=bench.filled(records, 10, 1000)),
         "100 partitions": run(topic=bench.filled(records, 100, 1000)),
         "100,000 keys": run(topic=bench.filled(records, 10, 100_000)),
     }
-    costs = dict(zip(runs, (each["cpu_us"] for each in bench.interleave(runs, 3)), strict=True))
+    costs = dict(zip(runs, (each["cpu_us"] for each in bench.interleave(runs, 5)), strict=True))
     (first, base), *others = costs.items()
     for name, cost in others:
         figures = f"{cost:.1f} µs; with {first}: {base:.1f} µs"
