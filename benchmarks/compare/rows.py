@@ -90,15 +90,20 @@ def paused(bench: Bench) -> Iterator[Line]:
 
 
 def scale(bench: Bench) -> Iterator[Line]:
+    """The shapes run at once: CPU time on a shared host drifts by more than they differ."""
     records = bench.size(1_500_000)
-    run = partial(bench.run, "guarded", records=records, work="empty", options={"ordering": "key"})
-    runs = {
-        "10 partitions, 1,000 keys": run(topic=bench.filled(records, 10, 1000)),
-        "100 partitions": run(topic=bench.filled(records, 100, 1000)),
-        "100,000 keys": run(topic=bench.filled(records, 10, 100_000)),
+    spec = {"records": records, "work": "empty", "options": {"ordering": "key"}}
+    topics = {
+        "10 partitions, 1,000 keys": bench.filled(records, 10, 1000),
+        "100 partitions": bench.filled(records, 100, 1000),
+        "100,000 keys": bench.filled(records, 10, 100_000),
     }
-    costs = dict(zip(runs, (each["cpu_us"] for each in bench.interleave(runs, 5)), strict=True))
-    (first, base), *others = costs.items()
+
+    def run() -> Figures:
+        started = {name: bench.start("guarded", topic=t, **spec) for name, t in topics.items()}
+        return {name: bench.result(process)["cpu_us"] for name, process in started.items()}
+
+    (first, base), *others = bench.interleave({"µs": run}, 5)[0].items()
     for name, cost in others:
         figures = f"{cost:.1f} µs; with {first}: {base:.1f} µs"
         work = f"CPU per record, {name}"
