@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from aiokafka.errors import GroupCoordinatorNotAvailableError
+
 from guard.fleet.operator import Operator
 from tests.support import eventually
 
@@ -78,7 +80,10 @@ class Replicas:
 
 
 async def settled(broker, members, group=None):
-    (response,) = await broker.admin.describe_consumer_groups([group or broker.group])
+    try:
+        (response,) = await broker.admin.describe_consumer_groups([group or broker.group])
+    except GroupCoordinatorNotAvailableError:  # A new broker has none until it is first asked.
+        return False
     _, _, state, _, _, found, *_ = response.groups[0]
     return state == "Stable" and len(found) == members
 
