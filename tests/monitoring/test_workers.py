@@ -15,6 +15,7 @@ from guard import ConfigError
 from guard.metrics import collect_workers
 from guard.testing.servers.ports import HOST, reserved_port
 from guard.testing.servers.process import Process
+from tests.fleet.replicas import settled
 from tests.monitoring import shipped
 from tests.support import eventually
 
@@ -112,10 +113,6 @@ async def test_the_documented_service_reports_all_its_workers(broker, folder, tm
         families = text_string_to_metric_families(text)
         return [s.value for family in families for s in family.samples if s.name == name]
 
-    async def both_have_a_partition():
-        (group,) = (await broker.admin.describe_consumer_groups([broker.group]))[0].groups
-        return group[2] == "Stable" and len(group[5]) == 2
-
     async def counts_all():
         return sum(await scrape("guard_records_total")) >= 100
 
@@ -134,7 +131,7 @@ async def test_the_documented_service_reports_all_its_workers(broker, folder, tm
         service = Process("uvicorn", command, tmp_path / "log", env)
         service.start()
         try:
-            await eventually(both_have_a_partition, timeout=120)
+            await eventually(lambda: settled(broker, 2), timeout=120)
             await broker.produce(range(100), partition=lambda n: n % 2)
             await eventually(counts_all)
             for _ in range(10):
