@@ -9,6 +9,7 @@ GUARD_REQUIRE_APACHE_KAFKA=1   fail rather than fall back to the embedded cluste
 
 import os
 import re
+import signal
 import threading
 import uuid
 from collections.abc import AsyncIterator, Iterator
@@ -80,6 +81,8 @@ def is_worker(config: pytest.Config) -> bool:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "apache: needs Apache Kafka, not the embedded cluster")
+    # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if is_worker(config):
         config.stash[SERVERS] = ServerProxy(config.workerinput["servers_url"])
         return
