@@ -87,10 +87,12 @@ _HTTPX: dict[str, bool | Callable[[Any], Verdict]] = {
     "TimeoutException": True,
     "RemoteProtocolError": True,
     "HTTPStatusError": _response,
+    "ProxyError": lambda error: _http(int(str(error)[:3])),  # Its text is a proxy's status line.
 }
 _TABLE: dict[str, dict[str, bool | Callable[[Any], Verdict]]] = {
     "builtins": {"ConnectionError": True, "TimeoutError": True, "OSError": _os_error},
     "socket": {"gaierror": True},
+    "ssl": {"SSLEOFError": True, "SSLZeroReturnError": True},
     "urllib": {
         "HTTPError": lambda error: _http(error.code, error.headers),
         "URLError": lambda error: verdict(error.reason),
@@ -133,6 +135,8 @@ _TABLE: dict[str, dict[str, bool | Callable[[Any], Verdict]]] = {
         "ReadOnlyError": True,
         "ClusterDownError": True,
         "TryAgainError": True,
+        "SlotNotCoveredError": True,
+        "RedisClusterException": _cause,  # Around the error of the last node that it tried.
     },
     "sqlalchemy": {
         "TimeoutError": True,

@@ -90,6 +90,25 @@ async def test_http_clients(call, http, refusing):
     assert await of(call, "no address", 60) == "unexpected"
 
 
+@pytest.mark.parametrize("call", [by_httpx, by_aiohttp, by_requests, by_urllib, by_botocore])
+async def test_a_server_that_hangs_up_in_the_tls_handshake(call):
+    async def hang_up(reader, writer):
+        await reader.read(2**16)
+        writer.close()
+
+    async with await asyncio.start_server(hang_up, "127.0.0.1") as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert await of(call, url, 60) == "transient"
+
+
+@pytest.mark.parametrize(("status", "expected"), [(503, "transient"), (407, "unexpected")])
+async def test_a_proxy_that_makes_no_tunnel(http, refusing, status, expected):
+    http.answer = lambda *_: (status, {})
+
+    with httpx.Client(proxy=http.url) as client:
+        assert await of(client.get, f"https://127.0.0.1:{refusing}") == expected
+
+
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
@@ -196,6 +215,8 @@ async def test_redis(own_redis, refusing):
         return redis.Redis.from_url(url, **options)
 
     assert await of(client(f"redis://127.0.0.1:{refusing}").ping) == "transient"
+    assert await of(redis.RedisCluster, "127.0.0.1", refusing) == "transient"
+    assert await of(redis.RedisCluster.from_url, own_redis.url) == "unexpected"  # It is no cluster.
     assert await of(client(socket_timeout=0.05).blpop, "empty") == "transient"
     assert await of(client(username="nobody", password="wrong").ping) == "unexpected"
     assert await of(client().execute_command, "INCRBY", "key", "text") == "unexpected"

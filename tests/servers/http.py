@@ -19,7 +19,7 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    do_GET = do_PUT = do_POST = respond
+    do_GET = do_PUT = do_POST = do_CONNECT = respond
 
     def log_message(self, *_): ...
 
