@@ -17,8 +17,9 @@ def read_lifespan(value: Any) -> Lifespan | None:
     if value is None:
         return None
     usage = "pass an `async def lifespan(guard)` that yields, decorated with @asynccontextmanager"
-    undecorated = inspect.isasyncgenfunction(value) or inspect.iscoroutinefunction(value)
-    if undecorated or hasattr(value, "__aenter__") or inspect.isgeneratorfunction(value):
+    inner = inspect.unwrap(value)
+    miswritten = inspect.isgeneratorfunction(inner) or inspect.iscoroutinefunction(inner)
+    if miswritten or inspect.isasyncgenfunction(value) or hasattr(value, "__aenter__"):
         raise ValueError(usage)
     try:
         signature_of(value).bind(None)

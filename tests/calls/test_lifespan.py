@@ -1,7 +1,7 @@
 """`Guard(lifespan=...)` surrounds every call, whichever way the guard runs and ends."""
 
 import asyncio
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 
 import pytest
 from aiokafka import AIOKafkaConsumer
@@ -106,7 +106,18 @@ async def undecorated(guard):
     yield
 
 
-@pytest.mark.parametrize("wrong", [undecorated, nullcontext(), lambda: nullcontext(), "open"])
+@contextmanager
+def not_async(guard):
+    yield
+
+
+@asynccontextmanager
+async def with_no_yield(guard): ...
+
+
+@pytest.mark.parametrize(
+    "wrong", [undecorated, not_async, with_no_yield, nullcontext(), lambda: nullcontext(), "open"]
+)
 def test_what_is_no_lifespan_is_refused(wrong):
     with pytest.raises(ConfigError, match=r"lifespan: .*@asynccontextmanager"):
         Guard("group", kafka="unused", lifespan=wrong)
