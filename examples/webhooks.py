@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
-from guard import DeadLetters, Guard, PermanentError, Throttled, TransientError
+from guard import DeadLetters, Guard, PermanentError, Retry, Throttled, TransientError
 
 guard = Guard(
     "webhooks",
@@ -34,8 +34,14 @@ class Event(BaseModel):
     data: dict[str, Any] = {}
 
 
-# Records are keyed by merchant, so each merchant gets its events in order.
-@guard.handler("webhook.requested", ordering="key", retry_on=httpx.TransportError)
+# Records are keyed by merchant, so each merchant gets its events in order. Then no later event
+# can show whether the merchant is down or the event is bad, so with `forever` none is given up.
+@guard.handler(
+    "webhook.requested",
+    ordering="key",
+    retry=Retry(topics=["3m"], forever=True),
+    retry_on=httpx.TransportError,
+)
 async def send(event: Event) -> None:
     # A record that is parked runs again from here, so what precedes the block only reads.
     if (url := ENDPOINTS.get(event.merchant)) is None:

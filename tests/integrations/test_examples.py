@@ -119,6 +119,25 @@ async def test_webhooks(broker, redis_url, load, http):
 
 
 @pytest.mark.apache
+async def test_webhooks_outlast_a_merchants_long_outage(broker, load):
+    example, delivered = load("webhooks"), []
+
+    def answer(request):
+        if 30 < sim.now < 1800:
+            return httpx.Response(503)
+        delivered.append(int(request.headers["Webhook-Id"]))
+        return httpx.Response(200)
+
+    example.client = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    events = [{"id": str(n), "merchant": "acme"} for n in range(20)]
+    async with simulate(example.guard) as sim:
+        sim.stream(broker.topic, events, per_second=0.1, key=lambda event: event["merchant"])
+        await sim.drain()
+
+    assert delivered == list(range(20))
+
+
+@pytest.mark.apache
 async def test_tracing(broker, load):
     example, exporter = load("tracing"), InMemorySpanExporter()
     example.provider.add_span_processor(SimpleSpanProcessor(exporter))
