@@ -7,6 +7,7 @@ quotes, and it validates the rest of the document as it would have.
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -24,15 +25,14 @@ def keeping_digits(schema: Schema, parse: Callable[[bytes], object]) -> Callable
     root = _Place([schema], definitions)
     if not root.has_decimal:
         return parse
+    # In a string that holds JSON, escapes hide numbers from the pattern.
+    embeds = any(node["type"] == "json" for node in _nodes(schema))
 
     def exactly(value: bytes) -> object:
-        if all(map(_survives_a_float, _FRACTION.findall(value))):
-            return parse(value)
-        try:
-            document = json.loads(value.decode(), parse_float=_Number)
-        except ValueError:
-            return parse(value)  # For pydantic's own message.
-        return parse(json.dumps(root.quote(document), default=float).encode())
+        if embeds or not all(map(_survives_a_float, _FRACTION.findall(value))):
+            with suppress(UnicodeError):
+                value = root.rewritten(value.decode()).encode()
+        return parse(value)
 
     return exactly
 
@@ -69,9 +69,18 @@ class _Place:
         self._readers = [reader for schema in schemas for reader in self._unwrapped(schema)]
         self._kinds = {reader["type"] for reader in self._readers}
 
+    def rewritten(self, text: str) -> str:
+        try:
+            document = json.loads(text, parse_float=_Number)
+        except ValueError:
+            return text  # For pydantic's own message.
+        return json.dumps(self.quote(document), default=float)
+
     def quote(self, value: Any) -> Any:
         if not self.has_decimal:
             return value
+        if isinstance(value, str) and "json" in self._kinds and "str" not in self._kinds:
+            return self._embedded.rewritten(value)
         if isinstance(value, dict):
             fields = self._fields
             return {key: fields.get(key, self._values).quote(each) for key, each in value.items()}
@@ -100,6 +109,10 @@ class _Place:
         return self._below(self._of("values_schema", "extras_schema"))
 
     @cached_property
+    def _embedded(self) -> "_Place":
+        return self._below(self._of("schema"))
+
+    @cached_property
     def _items(self) -> "_Place":
         # A named tuple's fields come in an array.
         by_position = [field["schema"] for _, field in self._declared(by_position=True)]
@@ -123,7 +136,9 @@ class _Place:
     def _unwrapped(self, schema: Schema) -> Iterator[Schema]:
         kind = schema["type"]
         self._unsure |= kind in _SEES_THE_INPUT or bool(schema.get("custom_init"))
-        if kind == "definition-ref":
+        if kind == "json":
+            inner = []  # Its schema reads another document.
+        elif kind == "definition-ref":
             inner = [self._definitions[schema["schema_ref"]]]
         elif choices := schema.get("choices"):
             labelled = choices.values() if isinstance(choices, dict) else choices
