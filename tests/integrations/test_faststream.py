@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections import Counter
+from decimal import Decimal
 from typing import Annotated
 
 import fastapi
@@ -382,6 +383,22 @@ async def test_only_the_messages_own_validation_is_permanent(guard, stream):
     assert await results(guard, stream, 1) == ["permanent"]
     assert await results(guard, stream, b"\xff", headers=JSON) == ["permanent"]
     assert await results(guard, stream, {"id": 1, "cents": 1}) == ["unexpected"]
+
+
+async def test_the_manuals_decoder_keeps_every_digit(guard, stream):
+    seen = []
+
+    async def exactly(message):
+        return json.loads(message.body, parse_float=Decimal)
+
+    @guarded(guard)
+    @stream.subscriber("orders", decoder=exactly, **SAFE)
+    async def handle(id: int, amount: Decimal):
+        seen.append(str(amount))
+
+    await results(guard, stream, b'{"id": 1, "amount": 99999999999999.99}')
+
+    assert seen == ["99999999999999.99"]
 
 
 async def test_a_bad_deploy_is_no_bad_message(guard, stream):
