@@ -13,9 +13,10 @@ from aiokafka import errors
 
 from guard.kafka.cursor import Change, Cursor
 from guard.kafka.internals.brokers import END, OLDEST, Answer, Brokers
+from guard.kafka.noise import log
 from guard.kafka.obstacles import QuotaExceeded
 from guard.runtime.clock import SystemClock, Wakeup
-from guard.runtime.ports import Place, Room
+from guard.runtime.ports import QUOTA, Place, Room
 from guard.wire.handover import Lineage
 from guard.wire.message import Message
 
@@ -212,6 +213,7 @@ class Fetcher:
                 self._receive(place, cursor, answers[place], now, spare)
         self._unused[node] = now + GATHER, current.keys() & self._holding.keys()
         if throttle:
+            log.warning("Fetching is slow: %s", QUOTA.text)
             for place in cursors:
                 self._failed(place, QuotaExceeded(throttle))
             self.news.set()
