@@ -269,7 +269,7 @@ class KafkaConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             cursors[place] = Cursor(start.position, told.lineage, max(told.offset, told.end))
             self._client.seek(TopicPartition(*place), start.position)
             if start.metadata == handover.UNREAD:
-                starts[place] = Start(start.position, None)
+                starts[place] = start._replace(committed=None)
         self._fetcher.read(cursors)
         await self._listener.assigned(starts)
         self._starting = False

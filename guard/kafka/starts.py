@@ -99,9 +99,11 @@ class Starts:
         ).values():
             raise error
         if passed := [place for place, end in ends.items() if end]:
-            log.warning(
+            # Kafka keeps nothing by which a new group could be told from one that it has forgotten.
+            log.error(
                 "The group %s has no offset for %s, and auto_offset_reset is 'latest': the records "
-                "that are there now will not be read",
+                "that are there now will not be read. Unless the group is new to them, its offsets "
+                "have expired or were deleted",
                 *(self._commits.group, _names(passed)),
             )
 

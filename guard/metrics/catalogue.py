@@ -46,7 +46,7 @@ RESETS = Metric(
     "guard_offset_resets_total",
     "counter",
     (*_TOPIC, "reason"),
-    "Offsets that no longer held: replaced (the topic), truncated (the log) or forgotten.",
+    "Offsets that did not hold: replaced (topic), truncated (log), forgotten or skipped (latest).",
 )
 CONSUMER_LAG = Metric(
     "guard_consumer_lag",

@@ -23,7 +23,7 @@ class Counts:
         self.skipped = 0
         self.retried = 0
         self.expired = 0
-        self.resets = dict.fromkeys(("replaced", "truncated", "forgotten"), 0)
+        self.resets = dict.fromkeys(("replaced", "truncated", "forgotten", "skipped"), 0)
         self.dead_letters = dict.fromkeys(Kind, 0)
         self.durations = [0] * (len(catalogue.DURATION.buckets) + 1)
         self.seconds = 0.0

@@ -146,9 +146,22 @@ async def test_a_group_whose_offsets_are_gone_says_so(broker, caplog, reset):
     async with collecting(broker, []):
         assert resets(broker, "forgotten") == 1
 
-    (said,) = errors(caplog)
+    said = errors(caplog)[-1]
     assert f"no offset of the group {broker.group} for {broker.topic}[0]" in said
-    assert ("will not be read" in caplog.text) == (reset == "latest")
+    assert len(errors(caplog)) == 1 + (reset == "latest")
+
+
+@pytest.mark.apache
+async def test_what_latest_skips_is_told_although_the_group_has_left_no_trace(broker, caplog):
+    await broker.create(partitions=2)
+    await broker.produce([1], partition=0)
+
+    for _ in range(2):
+        async with collecting(broker, [], consumer_options=LATEST):
+            assert (resets(broker, "skipped"), resets(broker, "forgotten")) == (1, 0)
+
+    (said,) = errors(caplog)
+    assert f"{broker.topic}[0], and" in said and "offsets have expired" in said
 
 
 async def test_a_shutdown_does_not_wait_for_ever_for_its_commit(monkeypatch):

@@ -13,6 +13,7 @@ from guard.runtime.consume.reader import BATCH, MEASURE_EVERY, Reader
 from guard.runtime.consume.retries import RetryReader
 from guard.runtime.execute.quarantine import Quarantine
 from guard.runtime.ports import Consumer, Place, Start
+from guard.wire.handover import UNREAD
 from guard.wire.message import Message
 
 log = logging.getLogger("guard")
@@ -77,7 +78,10 @@ class Session(Reader):
             return
         for place, start in starts.items():
             if place.topic in self.targets:
-                self._add(place, self.targets[place.topic], start)
+                target = self.targets[place.topic]
+                self._add(place, target, start)
+                if start.metadata == UNREAD and start.position:
+                    target.route.counts.resets["skipped"] += 1
         self.in_group = True
         self._buffers.count(self, self.feeds.values())
         self._most_records = max(100, min(MOST_RECORDS, ALL_BUFFERS // max(1, len(self.feeds))))
