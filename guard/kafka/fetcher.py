@@ -86,7 +86,8 @@ class Fetcher:
     def take(self, room: Room, most: int) -> dict[Place, list[Message]]:
         polled: dict[Place, Any] = {}
         now = time.monotonic()
-        for place, cursor in list(self._holding.items()):
+        for place in list(self._holding):
+            cursor = self._holding[place]
             if (size := room(place)) and (taken := self._take(place, cursor, most, size)):
                 polled[place], cursor.moved_at = taken, now
                 if not (most := most - len(taken)):
@@ -146,6 +147,9 @@ class Fetcher:
     def _ask(self, room: Room, now: float) -> None:
         for done in [node for node, task in self._asking.items() if task.done()]:
             self._asking.pop(done).result()
+        waiting = {node for node, (until, unused) in self._unused.items() if unused and now < until}
+        if self._brokers.nodes() <= waiting | self._asking.keys():
+            return
         doubted, wanted = defaultdict[int, Cursors](dict), defaultdict[int, Cursors](dict)
         leaderless, ahead = set(), self._held < self._budget
         for place, cursor in self.cursors.items():
@@ -165,9 +169,8 @@ class Fetcher:
         moving = sum(each.held for each in self._holding.values() if now < each.moved_at + STILL)
         # In equal parts, also with the brokers that are being asked.
         most = (self._budget - moving) // max(1, len(wanted.keys() | self._asking.keys()))
-        for node in wanted.keys() - self._asking.keys():
-            until, unused = self._unused.get(node, (0.0, None))
-            if (most > 0 or len(self._holding) == 1) and not (unused and now < until):
+        if most > 0 or len(self._holding) == 1:
+            for node in wanted.keys() - self._asking.keys() - waiting:
                 self._start(node, wanted[node], self._fetch(node, wanted[node], max(1, most)))
 
     def _start(self, node: int, cursors: Cursors, request: Coroutine[Any, Any, None]) -> None:

@@ -51,6 +51,9 @@ class Brokers:
         self.options = fetching_of(consumer)
         self._client = connections(consumer)
 
+    def nodes(self) -> set[int]:
+        return {each.nodeId for each in self._client.cluster.brokers()}
+
     def leader(self, place: Place) -> int | None:
         node: int | None = self._client.cluster.leader_for_partition(place)
         return None if node == -1 else node
@@ -71,14 +74,14 @@ class Brokers:
         request = FetchRequest(*limits, options.committed_only, _by_topic(wanted), options.rack)
         response = await self._send(node, request, _FETCHES)
         _check(response)
-        version = response.API_VERSION
+        version, nothing = response.API_VERSION, Records(Place("", -1), 0, b"", (), options)
         for topic, partitions in response.topics:
             for number, code, high, *rest, data in partitions:
                 place = Place(topic, number)
                 end = rest[0] if options.committed_only and rest[0] >= 0 else high
                 replica = rest.pop() if version >= 11 else -1
-                aborted = rest[-1] if version >= 4 else None
-                records = Records(place, wanted[place][0], data or b"", aborted or (), options)
+                at, aborted = wanted[place][0], rest[-1] if version >= 4 else None
+                records = Records(place, at, data, aborted or (), options) if data else nothing
                 answers[place] = Answer(_error(code), high, end, replica, records)
         # Before version 8, the broker has held the answer back for that long.
         return answers, response.throttle_time_ms / 1000 if version >= 8 else 0.0

@@ -155,7 +155,7 @@ class Crashes:
         if not self.strikes:
             self._lasted = 0
         self._now = now
-        cleared = self._log.commit_point >= self._suspects_end
+        cleared = bool(self.before) and self._log.commit_point >= self._suspects_end
         finished = self._offered > len(self._log.unfinished)
         self._worked |= finished
         if finished or cleared:
