@@ -144,8 +144,11 @@ class Admin:
         resource = ConfigResource(ConfigResourceType.TOPIC, topic)
         try:
             (response,) = await self._ask(lambda: self.client.describe_configs([resource]))
-        except StartupError:
-            return {}
+        except StartupError as error:
+            # After a mere fault, topics would be made for good with less than their source has.
+            if isinstance(error.__cause__, errors.IncompatibleBrokerVersion):
+                return {}
+            raise
         # Before version 2, aiokafka cannot tell.
         return {
             name: (value, response.API_VERSION < 2 or origin == _SET_ON_TOPIC)
