@@ -23,7 +23,7 @@ from guard.kafka.internals.clients import bootstrap_again, disconnect
 from guard.kafka.noise import log
 from guard.kafka.obstacles import NothingThere, Obstacles, QuotaExceeded, described
 from guard.kafka.starts import Starts
-from guard.runtime.ports import Commit, Listener, Obstacle, Place, Room, Start
+from guard.runtime.ports import Commit, Listener, Obstacle, Place, Room
 from guard.wire import handover
 from guard.wire.handover import Address, Lineage
 from guard.wire.message import Message
@@ -282,7 +282,7 @@ class KafkaConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             self._brokers.refresh()
         with suppress(errors.KafkaError, OSError):
             topics = {place.topic for place in cursors}
-            found = await self._brokers.lineages(None, topics) if topics else {}
+            found = (await self._brokers.lineages(None, topics) if topics else None) or {}
             for place, now in found.items() if cursors is self._fetcher.cursors else ():
                 if (cursor := cursors.get(place)) is None or cursor.doubted:
                     continue

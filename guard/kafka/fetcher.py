@@ -248,7 +248,7 @@ class Fetcher:
 
     async def _check(self, leader: int, cursors: Cursors) -> None:
         """The leader is asked for all of it, since another broker's metadata may be old."""
-        brokers = self._brokers
+        brokers, unknown = self._brokers, errors.UnknownTopicOrPartitionError()
         epochs = {p: each.lineage.epoch for p, each in cursors.items() if each.lineage.epoch >= 0}
         # In this order, so that what happens meanwhile leads to another check.
         lineages = await brokers.lineages(leader, {place.topic for place in cursors})
@@ -260,10 +260,12 @@ class Fetcher:
         for place, cursor in cursors.items():
             if cursor is not self.cursors.get(place):
                 continue
-            match oldest[place], ends[place], cuts.get(place, -1):
-                case int(first), int(end), int(cut):
+            # It may have learnt of the log only after the first question, and it may be another.
+            now = Lineage() if lineages is None else lineages.get(place, unknown)
+            match oldest[place], ends[place], cuts.get(place, -1), now:
+                case int(first), int(end), int(cut), Lineage():
                     seen = cursor.checked_epoch
-                    change = cursor.compare(lineages.get(place, Lineage()), first, end, cut)
+                    change = cursor.compare(now, first, end, cut)
                     if change is not Change.RESTARTED:
                         cursor.checked_epoch = max(cursor.checked_epoch, seen)
                     self._checked(place, change, cursor)

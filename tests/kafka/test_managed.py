@@ -11,9 +11,10 @@ import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.abc import AbstractTokenProvider
 
-from guard import PermanentError, Retry, RetryLater
+from guard import PermanentError, Retry, RetryLater, StartupError
 from guard.kafka import topics
 from guard.kafka.clients import Cluster
+from guard.kafka.internals.brokers import Brokers
 from guard.testing.servers import ApacheKafka
 from guard.wire.handover import Address, Handover, write
 from tests.kafka import proxy as api
@@ -69,6 +70,54 @@ async def test_a_capped_size_and_fixed_durability_give_the_most_that_is_allowed(
 
     assert (await settings(broker, broker.retry_topic()))["max.message.bytes"] == "4259840"
     assert "would not fit" not in caplog.text
+
+
+async def test_no_topic_is_made_while_its_sources_settings_go_unanswered(broker):
+    def failing(key, body):
+        return None if key == api.DESCRIBE_CONFIGS else body
+
+    await broker.create()
+
+    async with Proxy(broker.bootstrap, failing) as proxy:
+        guard = behind(proxy, broker)
+        guard.handler(broker.topic)(refuse)
+        with pytest.raises(StartupError, match="does not answer"):
+            async with guard:
+                pass
+
+    assert not {broker.dlt, broker.retry_topic()} & set(await broker.admin.list_topics())
+
+
+async def test_a_log_that_its_leader_cannot_name_yet_is_not_taken_for_the_same(broker):
+    name, asked, seen = bytes([len(broker.topic) + 1]) + broker.topic.encode(), [], []
+
+    def just_started(key, body):
+        """Only the request for a topic's id has 16 zeros before the name."""
+        if key == api.METADATA and bytes(16) + name in body and len(asked) < 4:
+            asked.append(body)
+            return body.replace(name, name[:-1] + b"_")
+        return body
+
+    await broker.create()
+    await broker.produce(range(5))
+    options = {"bootstrap_servers": broker.bootstrap, "enable_auto_commit": False}
+    async with AIOKafkaConsumer(broker.topic, group_id=broker.group, **options) as other:
+        (now,) = (await Brokers(other).lineages(None, [broker.topic])).values()
+        earlier = Handover(3, lineage=now._replace(topic="deleted"))
+        text = write(earlier, Address(broker.group, broker.topic, 0), 4096)
+        await other.commit({TopicPartition(broker.topic, 0): (3, text)})
+
+    async with Proxy(broker.bootstrap, just_started) as proxy:
+        guard = behind(proxy, broker, retry=Retry())
+
+        @guard.handler(broker.topic)
+        async def handle(value: int):
+            seen.append(value)
+
+        async with guard:
+            await eventually(lambda: 4 in seen)
+
+    assert asked and seen == list(range(5))
 
 
 async def test_a_broker_that_closes_the_connection_on_a_large_request(broker):

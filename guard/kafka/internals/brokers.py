@@ -114,14 +114,16 @@ class Brokers:
                 found[Place(topic, number)] = error() if error.retriable else end
         return found
 
-    async def lineages(self, node: int | None, topics: Collection[str]) -> dict[Place, Lineage]:
-        """Of these topics' partitions, as one broker or any sees them. Empty before Kafka 2.8."""
+    async def lineages(
+        self, node: int | None, topics: Collection[str]
+    ) -> dict[Place, Lineage] | None:
+        """Of these topics' partitions, as one broker or any sees them. None before Kafka 2.8."""
         node = self._client.get_random_node() if node is None else node
         request = schemas.Metadata([(schemas.NO_ID, t, 0) for t in topics], False, False, False, 0)
         try:
             response = await self._send(node, request)
         except errors.IncompatibleBrokerVersion:
-            return {}
+            return None
         found, cluster = {}, _digest(response.cluster)
         for error, topic, id, _, partitions, *_ in response.topics:
             name = "" if id == schemas.NO_ID else _digest(id)
