@@ -83,6 +83,7 @@ class _Search:
         self._place: Position | None = None
         self._positions: dict[tuple[str, int], int] = {}
         self._dlts: set[str] = set()
+        self._unasked = "No Redis was given"
 
     async def run(self) -> Findings:
         sought, scan, fleets = self._sought, self._scan, await self._fleets()
@@ -113,11 +114,15 @@ class _Search:
         return Findings(group=group.name, records=records, searched=searched, unknown=self._unknown)
 
     async def _fleets(self) -> list[FleetStatus]:
+        if self._operator is None:
+            return []
         try:
-            fleets = await self._operator.status(self._sought.group) if self._operator else []
+            fleets = await self._operator.status(self._sought.group)
         except RedisAway as error:
             self._unknown.append(f"{error}.")
+            self._unasked = "Redis is away"
             return []
+        self._unasked = "No replica reports to this Redis under this prefix"
         return [fleet for fleet in fleets if fleet.has_topics]
 
     def _source(self, topic: str) -> str:
@@ -219,15 +224,15 @@ class _Search:
                     listed[name] = self._traces.setdefault(name, Trace(*name))
                     listed[name].sighting = replica, seen
         if silent:
-            self._unknown.append(f"No answer came from {', '.join(sorted(silent))}.")
-        elif not (answered or self._group.running):
-            self._unknown.append(
-                "No consumer of the group is running, so this is as of its commits."
-            )
+            cause = f"No answer came from {', '.join(sorted(silent))}"
         elif not answered:
-            self._unknown.append(
-                "Its consumers cannot be asked without Redis, so this is as of their commits."
-            )
+            cause = self._unasked if self._group.running else "No consumer of the group is running"
+        else:
+            return
+        self._unknown.append(
+            f"{cause}, so this is as of the group's commits. They do not show whether a record "
+            "is in a call, what it waits for, or what its last error was."
+        )
 
     async def _read_letters(self, listed: Traces) -> None:
         scan, sought = self._scan, self._sought

@@ -1,5 +1,6 @@
 """Puts together what Kafka and the replicas say of one record."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -40,6 +41,8 @@ class Whereabouts(BaseModel):
     written_at: datetime | None
     state: State = "finished"
     """`unfinished` is unread, running or waiting, and `unknown` is finished or further on."""
+    was_read: bool | None = None
+    """Of one that is not finished. None if the commits do not show it."""
     replica: str | None = None
     place: str | None = None
     """Of its copy or its dead letter."""
@@ -54,10 +57,14 @@ class Whereabouts(BaseModel):
     def sentence(self, when: Callable[[datetime], str]) -> str:
         """To follow its state."""
         opening = {
-            "unread": "No consumer has read it yet",
+            "unread": "Its replica has not read it yet"
+            if self.was_read is False
+            else "It is read when a consumer starts. Kafka does not show whether it has been tried",
             "running": "It is in a call",
             "waiting": f"It waits for {_cause(self)}",
-            "unfinished": "It is unread, running or waiting: only its replica knows",
+            "unfinished": "It has been read, and is running or waiting"
+            if self.was_read
+            else "It is unread, running or waiting",
             "dead_letter": f"It is in the dead-letter topic, at {self.place}",
             "finished": "The group is done with it",
             "unknown": "It has left its topic, and may be in a part that was not searched",
@@ -69,6 +76,8 @@ class Whereabouts(BaseModel):
         parts += [f"in {self.place}"] if self.place and self.state != "dead_letter" else []
         parts += [f"on the replica {self.replica}"] if self.replica else []
         said = ", ".join(parts) + "." + " It has been redriven." * self.redriven
+        if self.state == "unfinished":
+            return f"{said} Only its replica knows which and why, and it could not be asked."
         probed = self.waits_for is not None and self.waits_for.why == "open"
         next_step = "The next probe is at" if probed else "It runs next at"
         return f"{said} {next_step} {when(self.next_at)}." if self.next_at else said
@@ -101,26 +110,22 @@ def locate(
         value=trace.value,
     )
     if trace.sighting:
-        found.replica, seen = trace.sighting
+        (found.replica, seen), found.was_read = trace.sighting, True
         found.state = "waiting" if seen.waits_for else "running"
         found.place = coordinates(seen.copy_at) if seen.copy_at else None
         found.waits_for, found.since, found.next_at = seen.waits_for, seen.since, seen.next_at
         found.attempt, found.error = seen.attempt, seen.error
     elif copies := [copy for copy in trace.copies if is_open(copy[0])]:
         at, found.attempt, written, due = max(copies, key=lambda copy: copy[2])
-        found.state, found.place, found.since = (
-            "waiting",
-            coordinates(at),
-            envelope.to_time(written),
-        )
-        found.next_at = envelope.to_time(due) if due else None
+        found.was_read, found.place, found.since = True, coordinates(at), envelope.to_time(written)
+        found.next_at = envelope.to_time(due) if due > time.time() * 1000 else None
+        may_run = group.running and at[:2] not in positions and not found.next_at
+        found.state = "unfinished" if may_run else "waiting"
+    elif is_open(origin) and origin[:2] in positions:
+        found.state, found.was_read = "unread", False
     elif is_open(origin):
-        if origin[:2] in positions:
-            found.state = "unread"
-        elif group.running:
-            found.state = "unfinished"
-        else:
-            found.state = "waiting" if group.has_passed(*origin) else "unread"
+        found.was_read = group.has_passed(*origin) or None
+        found.state = "unfinished" if group.running else "waiting" if found.was_read else "unread"
     elif letter and not trace.redriven:
         found.state, found.place = "dead_letter", letter.place
         found.since, found.attempt = envelope.to_time(letter.failure_time), letter.attempts

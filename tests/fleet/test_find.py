@@ -11,6 +11,8 @@ from guard import PermanentError, Record, Retry, RetryLater
 from guard.api.errors import ConfigError
 from guard.deadletters.connection import connect
 from guard.find import search
+from guard.find.group import Group
+from guard.find.whereabouts import Trace, locate
 from guard.fleet.operator import Operator
 from guard.kafka.clients import Cluster
 from tests.fleet.replicas import command, settled
@@ -104,7 +106,12 @@ async def test_each_state_on_two_replicas_then_without_redis_and_with_none(broke
         await orders.until("c1", "finished", redis=False)
         blind = await orders.find("b1", redis=False)
         assert [each.state for each in blind.records] == ["unfinished"] * 2
-        assert "without Redis" in blind.unknown[0]
+        assert blind.unknown[0].startswith("No Redis was given, so")
+        assert "what it waits for" in blind.unknown[0]
+        assert all("It has been read" in each.sentence(str) for each in blind.records)
+        # Its retry is not due yet, so no replica need be asked.
+        assert (await orders.find(late.record, redis=False)).records[0].state == "waiting"
+        assert "No replica reports to this Redis" in await orders.run("find", "b1", "--prefix", "x")
         orders.go_on.set()
         await orders.send(("d0", "fine"))
         await orders.until("d0", "finished")
@@ -115,12 +122,22 @@ async def test_each_state_on_two_replicas_then_without_redis_and_with_none(broke
     assert states == ["finished", "dead_letter", "waiting", "waiting", "unread"]
     assert 2800 < stopped.records[2].next_at.timestamp() - time.time() < 4400
     assert "No consumer of the group is running" in stopped.unknown[0]
+    assert "does not show whether it has been tried" in stopped.records[4].sentence(str)
     # Unfinished records are found however old they are.
     assert await orders.states("a0", since=round(time.time() + 60) * 1000) == states[2:]
     assert await orders.states(f"{topic}:0:1") == ["dead_letter"]
     assert await orders.states("a0", retry_template="other.{topic}") == states
     assert await orders.states("c1", dead_letter_topics=lambda _: ["nowhere"]) == ["unknown"]
     assert "No record was found" in await orders.run("find", "A0", code=3)
+
+
+@pytest.mark.parametrize(("running", "state"), [(True, "unfinished"), (False, "waiting")])
+def test_a_retry_that_is_overdue_is_not_said_to_run_in_the_past(running, state):
+    trace = Trace(("t", 0, 0), 1000, copies=[(("t.retry", 0, 0), 2, 2000, 3000)])
+    found = locate(trace, Group("g", running, {}, {"t"}, {"t.retry": "t"}), {}, searched=True)
+
+    assert (found.state, found.attempt, found.next_at) == (state, 2, None)
+    assert ("could not be asked" in found.sentence(str)) == running
 
 
 async def test_a_paused_backlog_is_searched_within_a_bound(broker, redis_url):
