@@ -4,6 +4,7 @@ It names records by their coordinates and errors by their type, and never holds 
 shows the keys of scopes, and the few keys that hold up the most records.
 """
 
+import math
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -77,9 +78,10 @@ class CallLimit(BaseModel):
 class HeldKey(BaseModel):
     """A key whose first record waits, and holds up its later ones."""
 
-    topic: str
-    partition: int
     key: str
+    """As `guard find` takes it, unless it is long: text, or else `hex:00ff`."""
+    record: str
+    """The one that waits."""
     since: datetime
     behind: int
 
@@ -89,7 +91,7 @@ class Waiting(BaseModel):
 
     why: str
     """key, open, throttled, paused, repair, witness, health_check, last_look, token, retry, read,
-    crash, publish, publish_failed or call."""
+    commit, crash, publish, publish_failed or call."""
     downstream: str
     scope: str | None = None
     behind: str | None = None
@@ -121,6 +123,10 @@ class Margin(BaseModel):
     def is_near(self) -> bool:
         return self.used > NEAR_RETENTION
 
+    def urgency(self) -> tuple[bool, float, float]:
+        """Highest for one that is near, and then for the one that ends first."""
+        return self.is_near, -self.ends.timestamp() if self.ends else -math.inf, self.used
+
 
 class Backlog(BaseModel):
     """On this replica's partitions, with their retry topics."""
@@ -132,7 +138,7 @@ class Backlog(BaseModel):
     oldest_at: datetime | None = None
     """When it was written to its own topic."""
     margin: Margin | None = None
-    """One that is near, or else the one that ends first. None if no limit is known."""
+    """The most urgent. None if no limit is known."""
     arriving: float | None = None
     leaving: float | None = None
     """Records a second, lately. None until they have been measured."""

@@ -124,8 +124,8 @@ def _details(fleet: FleetStatus, all_settings: bool) -> Iterator[RenderableType]
     if said := summary.sentences(fleet, when):
         yield Text("\n".join(map(printable, said)))
     if keys := backlog.held_keys(fleet):
-        held = ((k.key, f"{k.topic}[{k.partition}]", _span(k.since), f"{k.behind:,}") for k in keys)
-        yield tables.whole(("key", "in", "has waited", "records behind"), held)
+        held = ((k.key, k.record, _span(k.since), f"{k.behind:,}") for k in keys)
+        yield tables.whole(("key", "first record", "has waited", "records behind"), held)
     yield from _scopes(fleet)
     lines = [f"invalid: {problem}" for problem in _problems(fleet)]
     lines += [

@@ -89,8 +89,9 @@ def read_time(value: object) -> int:
 
 
 def read_keys(value: str) -> set[bytes]:
-    """The text itself, and for `hex:00ff` those bytes too."""
-    keys = {value.encode(errors="surrogateescape")}
+    r"""The text itself, and for `hex:00ff`, or `\x00\xff` as a list shows it, those bytes too."""
+    typed = value.encode(errors="surrogateescape")
+    keys = {typed, re.sub(rb"\\x([0-9a-f]{2})", lambda byte: bytes([int(byte[1], 16)]), typed)}
     if found := re.fullmatch(r"(?i)hex:((?:[0-9a-f]{2})+)", value):
         keys.add(bytes.fromhex(found[1]))
     return keys

@@ -1,6 +1,5 @@
 """What stands still, how late the stream is and when it will catch up, over all replicas."""
 
-import math
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
@@ -47,11 +46,8 @@ def held_keys(fleet: FleetStatus) -> list[HeldKey]:
 
 
 def margin(fleet: FleetStatus) -> Margin | None:
-    def urgency(each: Margin) -> tuple[bool, float]:
-        return each.is_near, -each.ends.timestamp() if each.ends else -math.inf
-
     found = filter(None, (replica.backlog.margin for replica in fleet.replicas.values()))
-    return max(found, key=urgency, default=None)
+    return max(found, key=Margin.urgency, default=None)
 
 
 def is_near_retention(fleet: FleetStatus) -> bool:

@@ -120,6 +120,7 @@ async def test_transactions_and_header_names_that_are_not_utf8_stop_no_scan(brok
         ({"error": ["connecterror"]}, True),
         ({"error": ["Error"]}, False),
         ({"key": ["hex:FE"]}, True),
+        ({"key": [r"\xfe"]}, True),
         ({"key": ["fe"]}, False),
         ({"since": "2025-03-01T12:00", "until": "1d"}, True),
         ({"until": "2025-03-01T12:00"}, False),

@@ -8,10 +8,14 @@ import pytest
 
 from guard import Guard, Retry, TransientError
 from guard.cli import status as command
+from guard.deadletters.filters import read_keys
 from guard.fleet import backlog, summary
 from guard.fleet.operator import FleetStatus
+from guard.runtime.clock import sleep
 from guard.runtime.observe import census
+from guard.runtime.ports import Retention
 from guard.testing import simulate
+from guard.testing.memory.broker import MemoryBroker, MemoryConsumer
 from tests.blocks.support import BLOCKING, Shop
 from tests.monitoring.simulated import gauges
 
@@ -122,8 +126,70 @@ async def test_a_record_in_a_retry_topic_has_its_true_age_and_its_key_is_named(s
         assert sim.retry_writes and "The oldest, t[0]@0, is 50m old." in said(sim)[1]
         assert gauges(sim)["guard_oldest_record_age_seconds"] == pytest.approx(3000, abs=1)
         assert "It keeps up, apart from records that wait: 10." in said(sim)[1]
-        assert (held.key, held.behind) == ("a", 9)
+        assert (held.key, held.record, held.behind) == ("a", "t[0]@0", 9)
         assert sim._clock.wall() - held.since.timestamp() == pytest.approx(3000, abs=1)
+
+
+@pytest.mark.parametrize("key", [b"\x00\x00\x01\n", b"\xff", "käse".encode()])
+async def test_a_held_key_is_named_as_find_takes_it(key):
+    async def handle(number: int):
+        raise TransientError
+
+    async with simulate(guard_of(handle)) as sim:
+        sim.stream("t", range(2), per_second=100, key=lambda _: key)
+        await sim.run(1)
+        (held,) = sim.status().downstreams["t"].held_keys
+
+    assert held.key.isprintable() and key in read_keys(held.key)
+
+
+@pytest.mark.parametrize("quiet", [0, 3000])
+async def test_records_that_are_not_fetched_have_an_age_and_a_margin(said, monkeypatch, quiet):
+    poll, stop_at = MemoryConsumer.poll, 5
+
+    async def stuck(consumer, room, most):
+        def left(place):
+            return min(room(place), stop_at - consumer.position(place))
+
+        return await poll(consumer, left, most)
+
+    async def retentions(_, topics):
+        return dict.fromkeys(topics, Retention(seconds=80))
+
+    async def handle(number: int):
+        pass
+
+    monkeypatch.setattr(MemoryConsumer, "poll", stuck)
+    monkeypatch.setattr(MemoryBroker, "retentions", retentions)
+    async with simulate(guard_of(handle, retry=Retry())) as sim:
+        sim.stream("t", range(5), per_second=100)
+        await sim.run(1 + quiet)
+        sim.stream("t", range(100), per_second=1)
+        await sim.run(50)
+        (trouble, text), seen = said(sim), gauges(sim)
+
+    assert trouble == "near retention"
+    assert "The oldest, t[0]@5, is 5" in text and "It is not catching up." in text
+    assert seen["guard_oldest_record_age_seconds"] == pytest.approx(50, abs=2)
+    assert seen["guard_retention_margin_seconds"] == pytest.approx(30, abs=2)
+
+
+async def test_a_backlog_has_its_age_between_two_fetches(said, monkeypatch):
+    poll = MemoryConsumer.poll
+
+    async def slow(consumer, room, most):
+        await sleep(consumer._clock, 1)
+        return await poll(consumer, lambda place: min(room(place), 1), most)
+
+    async def handle(number: int):
+        pass
+
+    monkeypatch.setattr(MemoryConsumer, "poll", slow)
+    async with simulate(guard_of(handle, retry=Retry())) as sim:
+        sim.stream("t", range(200), per_second=1000)
+        await sim.run(60.5)
+        assert gauges(sim)["guard_oldest_record_age_seconds"] == pytest.approx(60, abs=1)
+        assert "At this pace it catches up in 2m" in said(sim)[1]
 
 
 async def test_the_share_that_fails_stands_beside_the_usual_one(said):

@@ -47,6 +47,8 @@ class Feed:
         self.traffic = Traffic(clock.now())
         self.stored_size = 0.0
         """The bytes of an offset on the broker."""
+        self.unread_since = clock.wall()
+        """Stands in for the timestamp of the first record that has not been fetched."""
         self._measured_at = -math.inf
         self._clock = clock
 
@@ -76,6 +78,7 @@ class Feed:
             return []
         to_do = self.checkpoint.still_to_do(records)
         self.log.position = records[-1].offset + 1
+        self.unread_since = records[-1].timestamp / 1000
         return to_do
 
     def was_stored(self, draft: Draft) -> None:
@@ -91,6 +94,8 @@ class Feed:
         self._measured_at = -math.inf if end is None else self._clock.now()
         if end is not None:
             self.log.end = end
+            if end <= self.log.position:
+                self.unread_since = self._clock.wall()
             self.traffic.note(max(end, self.log.position), self.unfinished, self._measured_at)
 
     @property

@@ -5,12 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from guard.api.status import MOST_LISTED_BLOCKAGES, NEAR_RETENTION, Backlog, Blockage, Margin
-from guard.policy.partitions.records import Job, Partition
+from guard.api.status import MOST_LISTED_BLOCKAGES, Backlog, Blockage, Margin
+from guard.policy.partitions.records import Copy, Job, Partition
 from guard.runtime.consume.feed import Feed
 from guard.runtime.observe import retention
 from guard.runtime.observe.waits import time_of, waiting
-from guard.wire.message import coordinates
 
 BLOCKED_AFTER = 10.0
 
@@ -25,7 +24,7 @@ class TopicBacklog:
     waiting: int = 0
     oldest: str | None = None
     oldest_at: float = math.inf
-    threats: list[retention.Threat] = field(default_factory=list)
+    margins: list[Margin] = field(default_factory=list)
     measured: bool = False
     arriving: float = 0.0
     growth: float = 0.0
@@ -44,13 +43,19 @@ class TopicBacklog:
             self.measured = True
             self.arriving += 0 if log.tier else rates[0]
             self.growth += rates[0] - rates[1]
-        if (job := log.oldest) is None:
+        if job := log.oldest:
+            stored = job.written if isinstance(job, Copy) else job.record.timestamp / 1000
+            if log.tier:  # Copies come in any order.
+                job = min(list(log.unfinished.values()), key=_written, default=job)
+            place, written = job.origin, job.record.timestamp / 1000
+        elif unfinished:  # The handler is faster than the fetches, or those have stalled.
+            place = *feed.checkpoint.address[1:], log.position
+            written = stored = feed.unread_since
+        else:
             return
-        if log.tier:  # Copies come in any order.
-            job = min(list(log.unfinished.values()), key=_written, default=job)
-        if 0 <= (written := job.record.timestamp / 1000) < self.oldest_at:
-            self.oldest, self.oldest_at = coordinates(job.record), written
-        self.threats += retention.threats(feed, wall)
+        if 0 <= written < self.oldest_at:
+            self.oldest, self.oldest_at = "{}[{}]@{}".format(*place), written
+        self.margins += retention.margins(feed, stored, wall)
         still_for = now - feed.traffic.moved_at
         if not (log.tier or paused) and still_for >= BLOCKED_AFTER:
             self._note_blockage(feed.partition, unfinished, wall - still_for, now)
@@ -83,7 +88,7 @@ def _in_the_way(partition: Partition, records: int) -> Job | None:
     return next(iter(partition.line_of(job) or ()), job) if waits else None
 
 
-def summary(topics: Collection[TopicBacklog], wall: float) -> Backlog:
+def summary(topics: Collection[TopicBacklog]) -> Backlog:
     oldest = min(topics, key=lambda each: each.oldest_at, default=TopicBacklog())
     measured = any(each.measured for each in topics)
     blocked = (blockage for each in topics for blockage in each.blocked.values())
@@ -92,18 +97,8 @@ def summary(topics: Collection[TopicBacklog], wall: float) -> Backlog:
         waiting=sum(each.waiting for each in topics),
         oldest=oldest.oldest,
         oldest_at=time_of(oldest.oldest_at) if oldest.oldest else None,
-        margin=_margin(topics, wall),
+        margin=max((m for each in topics for m in each.margins), key=Margin.urgency, default=None),
         arriving=round(sum(each.arriving for each in topics), 3) if measured else None,
         leaving=round(sum(each.leaving for each in topics), 3) if measured else None,
         blocked=sorted(blocked, key=lambda each: -each.records)[:MOST_LISTED_BLOCKAGES],
     )
-
-
-def _margin(topics: Collection[TopicBacklog], wall: float) -> Margin | None:
-    if not (threats := [threat for each in topics for threat in each.threats]):
-        return None
-    left, used, topic, setting = min(
-        threats, key=lambda t: (t.used <= NEAR_RETENTION, t.left, -t.used)
-    )
-    ends = time_of(wall + left) if left < math.inf else None
-    return Margin(topic=topic, setting=setting, used=round(used, 4), ends=ends)

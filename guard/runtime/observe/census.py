@@ -5,10 +5,9 @@ on its own thread, so each container is copied in one step before it is walked.
 """
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from weakref import WeakKeyDictionary
 
 from guard.api.status import MOST_LISTED_KEYS, Backlog, HeldKey, Span
@@ -20,6 +19,7 @@ from guard.runtime.consume.feed import Feed
 from guard.runtime.downstream import Downstream
 from guard.runtime.observe.backlog import TopicBacklog, summary
 from guard.runtime.observe.waits import time_of, waits_since
+from guard.wire.message import coordinates
 
 MOST_SPANS = 500
 SMALL = 2_000
@@ -52,15 +52,12 @@ def census_of(downstream: Downstream, feeds: Sequence[Feed], clock: Clock) -> Ce
     now, wall, state = clock.now(), clock.wall(), downstream.state
     if (census := _latest.get(downstream)) and now < census.kept_until:
         return census
-    topics, paused = (
-        {topic: TopicBacklog() for topic in list(downstream.routes)},
-        state.gates.stop_calls,
-    )
+    topics = {topic: TopicBacklog() for topic in list(downstream.routes)}
     for feed in feeds:
-        topics[feed.target.route.topic].add(feed, paused, now, wall)
+        topics[feed.target.route.topic].add(feed, state.gates.stop_calls, now, wall)
     held, parked, unscoped = _waiting(downstream)
     lines = [
-        (partition.topic, partition.number, key, line)
+        (key, line)
         for partition in list(state.partitions)
         if partition.lines and partition.ordering != "strict"
         for key, line in partition.lines.copy().items()
@@ -74,10 +71,10 @@ def census_of(downstream: Downstream, feeds: Sequence[Feed], clock: Clock) -> Ce
         held_offsets=list(islice(_spans(held), MOST_SPANS)),
         parked=parked,
         parked_unscoped=unscoped,
-        behind=sum(len(line) - 1 for *_, line in lines),
+        behind=sum(len(line) - 1 for _, line in lines),
         held_keys=list(_held_keys(lines, wall - now)),
         topics=topics,
-        backlog=summary(topics.values(), wall),
+        backlog=summary(topics.values()),
     )
     return census
 
@@ -98,25 +95,20 @@ def _waiting(downstream: Downstream) -> tuple[list[Job], int, int]:
 
 
 def _spans(jobs: Sequence[Job]) -> Iterator[Span]:
-    offsets = defaultdict[tuple[str, int], set[int]](set)
-    for job in jobs:
-        record = job.record
-        offsets[record.topic, record.partition].add(record.offset)
-    for place in sorted(offsets):
-        first, *others = sorted(offsets[place])
-        last = first
-        for offset in others:
-            if offset > last + 1:
-                yield Span(*place, first, last)
-                first = offset
-            last = offset
-        yield Span(*place, first, last)
+    places = enumerate(sorted({job.origin for job in jobs}))
+    for _, run in groupby(places, lambda each: (each[1][:2], each[1][2] - each[0])):
+        unbroken = [place for _, place in run]
+        yield Span(*unbroken[0], unbroken[-1][2])
 
 
-def _held_keys(lines: list[tuple[str, int, bytes, list[Job]]], to_wall: float) -> Iterator[HeldKey]:
-    for topic, number, key, line in heapq.nlargest(MOST_LISTED_KEYS, lines, lambda e: len(e[3])):
-        if starts := [at for job in line[:2] if (at := waits_since(job)) is not None]:
-            since, behind = time_of(min(starts) + to_wall), len(line) - 1
+def _held_keys(lines: list[tuple[bytes, list[Job]]], to_wall: float) -> Iterator[HeldKey]:
+    for key, line in heapq.nlargest(MOST_LISTED_KEYS, lines, lambda each: len(each[1])):
+        first = line[:2]
+        if starts := [at for job in first if (at := waits_since(job)) is not None]:
+            is_text = key.decode(errors="surrogateescape").isprintable()
             yield HeldKey(
-                topic=topic, partition=number, key=scope_key(key), since=since, behind=behind
+                key=scope_key(key if is_text else f"hex:{key.hex()}"),
+                record=coordinates(first[0].record),
+                since=time_of(min(starts) + to_wall),
+                behind=len(line) - 1,
             )

@@ -1,26 +1,17 @@
 """How near Kafka is to deleting a record that is not finished."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
 
 from guard.api.errors import StartupError
-from guard.policy.partitions.records import Copy
+from guard.api.status import Margin
 from guard.runtime.clock import sleep
 from guard.runtime.consume.feed import Feed
 from guard.runtime.consume.reader import Reader
+from guard.runtime.observe.waits import time_of
 from guard.runtime.world import World
 
 READ_EVERY = 60.0
-
-
-class Threat(NamedTuple):
-    left: float
-    """Seconds."""
-    used: float
-    topic: str
-    setting: Literal["retention.ms", "retention.bytes"]
 
 
 async def keep_reading(readers: Callable[[], list[Reader]], world: World) -> None:
@@ -33,21 +24,22 @@ async def keep_reading(readers: Callable[[], list[Reader]], world: World) -> Non
         await sleep(world.clock, READ_EVERY, routine=True)
 
 
-def threats(feed: Feed, wall: float) -> Iterator[Threat]:
-    """To the oldest unfinished record of a log, by that log's own settings."""
-    route, tier, oldest = feed.target.route, feed.target.tier, feed.log.oldest
-    if oldest is None or (retention := route.retentions.get(tier)) is None:
+def margins(feed: Feed, written: float, wall: float) -> Iterator[Margin]:
+    """By a log's own settings. `written` is when its first unfinished record came into it."""
+    route, tier, topic = feed.target.route, feed.target.tier, feed.checkpoint.address.topic
+    if (retention := route.retentions.get(tier)) is None:
         return
-    topic = feed.checkpoint.address.topic
-    written = oldest.written if isinstance(oldest, Copy) else oldest.record.timestamp / 1000
     if (seconds := retention.seconds) is not None and written >= 0:
         # A retry is meant to wait for its delay, so only the rest of the retention is a margin.
         delay = route.needs.longest_wait if tier and route.needs.longest_wait < seconds else 0
-        used = max(0, wall - written - delay) / max(seconds - delay, 1)
-        yield Threat(max(0, written + seconds - wall), used, topic, "retention.ms")
+        used = round(max(0, wall - written - delay) / max(seconds - delay, 1), 4)
+        yield Margin(
+            topic=topic, setting="retention.ms", used=used, ends=time_of(written + seconds)
+        )
     if retention.bytes is not None and feed.stored_size:
         # Kafka keeps at least the newest so many bytes. Asking for sizes needs a cluster's ACL.
         size, rates = feed.lag * feed.stored_size, feed.traffic.rates
         room, growth = retention.bytes - size, rates[0] * feed.stored_size if rates else 0
-        left = 0 if room <= 0 else room / growth if growth >= 1 else math.inf
-        yield Threat(left, size / max(retention.bytes, 1), topic, "retention.bytes")
+        ends = time_of(wall + max(0, room) / max(growth, 1)) if room <= 0 or growth >= 1 else None
+        used = round(size / max(retention.bytes, 1), 4)
+        yield Margin(topic=topic, setting="retention.bytes", used=used, ends=ends)

@@ -1,6 +1,5 @@
 """Describes a running downstream, as metrics. It changes nothing."""
 
-import math
 from collections.abc import Iterator
 
 from guard.metrics import catalogue
@@ -68,10 +67,10 @@ def _backlog(labels: tuple[str, ...], backlog: TopicBacklog, wall: float) -> Ite
     yield Sample(catalogue.LEAVING, labels, backlog.leaving)
     starts = (each.since.timestamp() for each in backlog.blocked.values())
     yield Sample(catalogue.BLOCKED, labels, wall - min(starts, default=wall))
-    used = max((each.used for each in backlog.threats), default=0)
+    used = max((each.used for each in backlog.margins), default=0)
     yield Sample(catalogue.RETENTION_USED, labels, used)
-    if (left := min((each.left for each in backlog.threats), default=math.inf)) < math.inf:
-        yield Sample(catalogue.RETENTION_MARGIN, labels, left)
+    if ends := [each.ends for each in backlog.margins if each.ends]:
+        yield Sample(catalogue.RETENTION_MARGIN, labels, max(0, min(ends).timestamp() - wall))
 
 
 def _lags(topic: tuple[str, ...], number: str, feed: Feed, held_back: bool) -> Iterator[Sample]:

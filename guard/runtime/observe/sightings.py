@@ -78,12 +78,9 @@ def _wait(job: Job, home: Downstream, now: float) -> tuple[Waiting, float, float
         since = min(since, gates[pause])
     if circuit and cause.why in ("open", "throttled"):
         return cause, since, circuit.probe_at if cause.why == "open" else circuit.throttled_until
-    if job.wait and job.wait.why in (Why.RETRY, Why.REPAIR, Why.WITNESS):
+    if job.waits_for(Why.RETRY, Why.REPAIR, Why.WITNESS):
         past = job.history()
         tried = circuit and job in home.scheduler.downstreams[circuit.downstream].tries.waiting
-        return cause, since, min(past.try_at if tried else math.inf, _due(job))
+        due = past.due if job.waits_for(Why.RETRY) else math.inf
+        return cause, since, min(past.try_at if tried else math.inf, due)
     return cause, since, math.inf
-
-
-def _due(job: Job) -> float:
-    return job.history().due if job.waits_for(Why.RETRY) else math.inf

@@ -26,14 +26,14 @@ def waiting(job: Job, now: float) -> Waiting:
     if circuit is None:
         return Waiting(why=why, downstream=partition.downstream)
     if wait is None or wait.why is Why.CIRCUIT:
-        why = stopped_by(circuit, now) or "call"
+        why = _stopped_by(circuit, now)
     return Waiting(why=why, downstream=circuit.downstream, scope=circuit.key)
 
 
-def stopped_by(circuit: Circuit, now: float) -> str | None:
+def _stopped_by(circuit: Circuit, now: float) -> str:
     if circuit.paused_since is not None:
         return "paused"
-    return "throttled" if now < circuit.throttled_until else None if circuit.closed else "open"
+    return "throttled" if now < circuit.throttled_until else "call" if circuit.closed else "open"
 
 
 def waits_since(job: Job) -> float | None:

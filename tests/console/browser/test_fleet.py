@@ -1,5 +1,6 @@
 """The Fleet page, with real guards."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -168,6 +169,7 @@ async def test_blocked_partitions_held_keys_and_a_lost_replica_are_shown(
     await expect(page.locator(".troubled .alarm")).to_have_text("blocked in 1 partition")
     await expect(page.locator("[data-label='Paused by']")).to_have_text("records that wait")
     await expect(page.locator(".keys .names")).to_have_text("<b>")
+    await expect(page.locator(".keys a")).to_have_attribute("href", re.compile("q=t%5B0%5D%400"))
     for words in ('to the scope "acme" of partners', "two has died", "not catching up"):
         await expect(page.locator(".story")).to_contain_text(words)
 
