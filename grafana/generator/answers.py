@@ -5,10 +5,18 @@ from grafana.generator.queries import chosen, gain, merged, paused_for
 from guard.fleet.backlog import DRAINS, KEEPS_UP, LEAST_GAIN
 from guard.metrics import catalogue as c
 
+_CAUSES = {
+    "blocked": f"max by (group, downstream) ({chosen(c.BLOCKED)})",
+    "degraded": merged(c.DEGRADED),
+    "parked": f"max by (group, downstream) ({chosen(c.PARKED)})",
+    "stalled": f"max by (group, downstream) ({chosen(c.STALLED)})",
+    "Kafka is away": f"1 - {merged(c.KAFKA_UP)}",
+}
 _WAITS = " or ".join(
-    f'label_replace(max by (group, downstream) ({chosen(metric)}) > 0, "reason", "{name}", "", "")'
-    for name, metric in (("blocked", c.BLOCKED), ("degraded", c.DEGRADED), ("parked", c.PARKED))
+    f'label_replace({cause} > 0, "reason", "{name}", "", "")' for name, cause in _CAUSES.items()
 )
+_KNOWN = f"min({chosen(c.KAFKA_UP)}) == 1"
+"""Without Kafka, a replica sees no new record, and would seem to have nothing to do."""
 _AGE = f"max({chosen(c.OLDEST_AGE)})"
 _IN, _OUT = (f"sum({chosen(metric)})" for metric in (c.ARRIVING, c.LEAVING))
 _LEFT = f"(sum({merged(c.UNFINISHED)}) + (sum({merged(c.RETRY_LAG)}) or vector(0)))"
@@ -30,7 +38,7 @@ IS_PAUSED = Panel(
 WHY = Panel(
     2,
     "Why do records wait?",
-    "Each pause that holds, and what is blocked, degraded or parked. For one key: guard find KEY.",
+    "Each pause that holds, and any other cause. For one key: guard find KEY.",
     "none",
     # A stat that shows names is blank for an empty answer, so "No trouble" has to be a series.
     {
@@ -46,10 +54,10 @@ MARGIN = Panel(
     "Data is lost in",
     "Until retention may delete an unfinished record, in its topic or in a retry topic.",
     "s",
-    {"margin": f"min({chosen(c.RETENTION_MARGIN)})"},
+    {"margin": f"min({chosen(c.RETENTION_MARGIN)}) or -({_KNOWN})"},
     "stat",
-    states={0: ("Now", "red")},
-    empty="No end in sight",
+    states={0: ("Now", "red"), -1: ("No end in sight", "text")},
+    empty="Unknown",
 )
 FLOW = Panel(
     8,
@@ -66,11 +74,12 @@ CATCH_UP = Panel(
     "At the present pace. It also keeps up while some records wait, and all others flow.",
     "s",
     {
-        "estimate": f"0 * ({_AGE} < {KEEPS_UP:g} or {_ONLY_RETRIES}) "
-        f"or {_LEFT} / ({_OUT} - {_IN} >= {LEAST_GAIN}) or 0 * {_LEFT} - 1"
+        "estimate": f"(0 * ({_AGE} < {KEEPS_UP:g} or {_ONLY_RETRIES}) "
+        f"or {_LEFT} / ({_OUT} - {_IN} >= {LEAST_GAIN}) or 0 * {_LEFT} - 1) and {_KNOWN}"
     },
     "stat",
     states={0: ("It keeps up", "green"), -1: ("Not catching up", "red")},
+    empty="Unknown",
 )
 SINCE = Panel(
     3,

@@ -108,10 +108,16 @@ WAITING = Metric(
     "guard_waiting_records", "gauge", _TOPIC, "Records that wait for more than their turn."
 )
 ARRIVING = Metric(
-    "guard_records_in_per_second", "gauge", _TOPIC, "Records written to the topic, lately."
+    "guard_records_in_per_second",
+    "gauge",
+    _TOPIC,
+    "Records written to the topic, lately. Absent when unknown.",
 )
 LEAVING = Metric(
-    "guard_records_out_per_second", "gauge", _TOPIC, "Records finished for good, lately."
+    "guard_records_out_per_second",
+    "gauge",
+    _TOPIC,
+    "Records finished for good, lately. Absent when unknown.",
 )
 BLOCKED = Metric(
     "guard_blocked_seconds",

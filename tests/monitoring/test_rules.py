@@ -336,6 +336,28 @@ def test_the_first_row_says_why_how_late_and_when_it_catches_up(prove):
     prove(series, rules=False, promql_expr_test=checks)
 
 
+def test_the_first_row_reassures_nobody_without_kafka_or_in_a_stall(prove):
+    query, second = queries(0), queries(-1)
+    series = one_of_two(
+        kafka_up=from_onset(0, before=1, lasting=10), stalled=lambda minute: minute > ONSET + 10
+    )
+    series = [each for each in series if "retention_margin" not in each["series"]]
+    why, away, stalled = "Why do records wait?", ONSET + 5, ONSET + 15
+    checks = [
+        expect(ONSET - 1, query["Data is lost in"], {"{}": -1}),
+        expect(away, query[why], {'{group="billing", reason="Kafka is away"}': 1}),
+        expect(away, second[why], {}),
+        expect(away, query["Caught up in"], {}),
+        expect(away, query["Data is lost in"], {}),
+        expect(
+            stalled, query[why], {'{group="billing", downstream="payments", reason="stalled"}': 1}
+        ),
+        expect(stalled, second[why], {}),
+        expect(MINUTES + 10, query["Data is lost in"], {}),
+    ]
+    prove(series, rules=False, promql_expr_test=checks)
+
+
 def test_a_stream_keeps_up_beside_its_retries_unless_it_is_paused(prove):
     series, estimate = pair(age=170, paused=from_onset("breaker")), queries(0)["Caught up in"]
     checks = [expect(ONSET - 1, estimate, {"{}": 0}), expect(ONSET + 1, estimate, {"{}": -1})]

@@ -192,6 +192,22 @@ async def test_a_backlog_has_its_age_between_two_fetches(said, monkeypatch):
         assert "At this pace it catches up in 2m" in said(sim)[1]
 
 
+async def test_no_pace_is_claimed_while_kafka_does_not_tell_the_ends(monkeypatch):
+    async def handle(number: int):
+        pass
+
+    async def unknown(consumer, places):
+        return {}
+
+    async with simulate(guard_of(handle)) as sim:
+        sim.stream("t", range(200), per_second=10)
+        await sim.run(10)
+        assert gauges(sim)["guard_records_out_per_second"] == pytest.approx(10, abs=1)
+        monkeypatch.setattr(MemoryConsumer, "ends", unknown)
+        await sim.run(3)
+        assert "guard_records_out_per_second" not in gauges(sim)
+
+
 async def test_the_share_that_fails_stands_beside_the_usual_one(said):
     async def handle(number: int):
         if number % (50 if number > 20_000 else 1000) == 7:

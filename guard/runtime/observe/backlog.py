@@ -39,7 +39,7 @@ class TopicBacklog:
         log, unfinished = feed.log, feed.unfinished
         self.unfinished += unfinished
         self.waiting += unfinished if log.tier else feed.partition.waiting
-        if rates := feed.traffic.rates:
+        if feed.measured and (rates := feed.traffic.rates):
             self.measured = True
             self.arriving += 0 if log.tier else rates[0]
             self.growth += rates[0] - rates[1]

@@ -19,8 +19,7 @@ def counters(group: str, downstream: Downstream) -> Iterator[Sample]:
     for route in list(downstream.routes.values()):
         labels = group, downstream.name, route.topic
         yield from route.counts.samples(labels)
-        spared = downstream.state.spared[route.topic]
-        yield Sample(catalogue.SPARED, labels, spared)
+        yield Sample(catalogue.SPARED, labels, downstream.state.spared[route.topic])
 
 
 def gauges(
@@ -63,8 +62,9 @@ def gauges(
 def _backlog(labels: tuple[str, ...], backlog: TopicBacklog, wall: float) -> Iterator[Sample]:
     yield Sample(catalogue.OLDEST_AGE, labels, max(0, wall - backlog.oldest_at))
     yield Sample(catalogue.WAITING, labels, backlog.waiting)
-    yield Sample(catalogue.ARRIVING, labels, backlog.arriving)
-    yield Sample(catalogue.LEAVING, labels, backlog.leaving)
+    if backlog.measured:
+        yield Sample(catalogue.ARRIVING, labels, backlog.arriving)
+        yield Sample(catalogue.LEAVING, labels, backlog.leaving)
     starts = (each.since.timestamp() for each in backlog.blocked.values())
     yield Sample(catalogue.BLOCKED, labels, wall - min(starts, default=wall))
     used = max((each.used for each in backlog.margins), default=0)
