@@ -2,7 +2,7 @@
 
 from grafana.generator.panel import DOWNSTREAM, Panel
 from grafana.generator.queries import chosen, gain, merged, paused_for
-from guard.fleet.backlog import DRAINS, KEEPS_UP, LEAST_GAIN
+from guard.fleet.backlog import DRAINS, FLOWS, KEEPS_UP, LEAST_GAIN
 from guard.metrics import catalogue as c
 
 _CAUSES = {
@@ -22,6 +22,7 @@ _IN, _OUT = (f"sum({chosen(metric)})" for metric in (c.ARRIVING, c.LEAVING))
 _LEFT = f"(sum({merged(c.UNFINISHED)}) + (sum({merged(c.RETRY_LAG)}) or vector(0)))"
 _ONLY_RETRIES = (
     f"({_LEFT} - sum({chosen(c.WAITING)}) <= {KEEPS_UP:g} * {_OUT}) "
+    f"and {_OUT} > {FLOWS} * {_IN} - {LEAST_GAIN} "
     f"and {_OUT} < {DRAINS} * {_IN} + {LEAST_GAIN} unless max({chosen(c.PAUSED)}) > 0"
 )
 

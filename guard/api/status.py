@@ -95,7 +95,7 @@ class Waiting(BaseModel):
     downstream: str
     scope: str | None = None
     behind: str | None = None
-    """The record that it may not pass."""
+    """The record that it may not pass, or whose call must end first."""
 
 
 class Blockage(BaseModel):

@@ -11,6 +11,8 @@ KEEPS_UP = 10.0
 """A stream whose oldest record is younger than this many seconds has nothing to catch up."""
 DRAINS = 1.1
 """With so many times as many out as in, the records that waited are leaving."""
+FLOWS = 0.5
+"""With fewer out than this share of those in, to wait is the rule and no exception."""
 LEAST_GAIN = 0.01
 """Records a second. Less is what remains of a rate that has ended."""
 MOST_PARTITIONS = 12
@@ -114,7 +116,8 @@ def _estimate(fleet: FleetStatus, age: float, arriving: float, leaving: float) -
     if age < KEEPS_UP:
         return "It keeps up."
     # A healthy stream always has some retries, which are old and never run out.
-    if count - waiting <= KEEPS_UP * leaving and leaving < DRAINS * arriving + LEAST_GAIN:
+    is_steady = FLOWS * arriving - LEAST_GAIN < leaving < DRAINS * arriving + LEAST_GAIN
+    if count - waiting <= KEEPS_UP * leaving and is_steady:
         return (
             f"It keeps up, apart from records that wait: {waiting:,}."
             if waiting

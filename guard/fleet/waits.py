@@ -24,6 +24,8 @@ _WORDS = {
 
 def words(waiting: Waiting) -> str:
     """To follow "waits for"."""
+    if waiting.behind and waiting.why == "call":
+        return f"its turn, while {waiting.behind} is in a call"
     if waiting.behind:
         return f"{waiting.behind}, which it may not pass"
     scope = "" if waiting.scope is None else f'the scope "{waiting.scope}" of '

@@ -364,6 +364,13 @@ def test_a_stream_keeps_up_beside_its_retries_unless_it_is_paused(prove):
     prove(series, rules=False, promql_expr_test=checks)
 
 
+def test_a_stream_whose_records_all_wait_does_not_keep_up(prove):
+    series = pair(age=170, lag=0, leaving=from_onset(0, before=100))
+    estimate = queries(0)["Caught up in"]
+    checks = [expect(ONSET - 1, estimate, {"{}": 0}), expect(ONSET + 1, estimate, {"{}": -1})]
+    prove(series, rules=False, promql_expr_test=checks)
+
+
 def test_the_pies_count_the_failures_in_the_range_and_no_others(prove):
     def failures(error, values):
         labels = f'group="g", downstream="d", topic="t", kind="unexpected", error="{error}"'

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from guard import Guard, Retry, TransientError
+from guard import Guard, Retry, RetryLater, Throttled, TransientError
 from guard.cli import status as command
 from guard.deadletters.filters import read_keys
-from guard.fleet import backlog, summary
+from guard.fleet import backlog, summary, waits
 from guard.fleet.operator import FleetStatus
+from guard.policy.cluster.questions import Question
 from guard.runtime.clock import sleep
 from guard.runtime.observe import census
 from guard.runtime.ports import Retention
@@ -206,6 +207,46 @@ async def test_no_pace_is_claimed_while_kafka_does_not_tell_the_ends(monkeypatch
         monkeypatch.setattr(MemoryConsumer, "ends", unknown)
         await sim.run(3)
         assert "guard_records_out_per_second" not in gauges(sim)
+
+
+async def test_a_stream_whose_records_all_wait_does_not_keep_up(said):
+    async def handle(number: int):
+        raise RetryLater
+
+    async with simulate(guard_of(handle)) as sim:
+        sim.stream("t", itertools.count(), per_second=2, key=lambda number: str(number % 4))
+        await sim.run(100)
+        assert "2 in, 0 out. It is not catching up." in said(sim)[1]
+
+
+def sighting(sim, offset):
+    question = Question(id="", keys=set(), origins={("t", 0, offset)}, logs=set())
+    (seen,) = sim._replica(0).engine.downstreams["t"].member.answer(question).records
+    return seen
+
+
+async def test_find_learns_when_a_throttled_record_began_to_wait_and_runs_next():
+    async def handle(number: int):
+        raise Throttled(600)
+
+    async with simulate(guard_of(handle)) as sim:
+        sim.send("t", 0)
+        await sim.run(100)
+        seen, now = sighting(sim, 0), sim._clock.wall()
+
+    assert waits.words(seen.waits_for) == "the end of a throttle of t"
+    assert seen.since.timestamp() == pytest.approx(now - 100, abs=1)
+    assert seen.next_at.timestamp() == pytest.approx(now + 500, abs=1)
+
+
+async def test_find_learns_whose_call_holds_up_a_partition():
+    async def handle(number: int):
+        await sim.sleep(20)
+
+    async with simulate(guard_of(handle)) as sim:
+        sim.stream("t", range(2), per_second=10, key=str)
+        await sim.run(5)
+        assert waits.words(sighting(sim, 1).waits_for) == "its turn, while t[0]@0 is in a call"
 
 
 async def test_the_share_that_fails_stands_beside_the_usual_one(said):

@@ -12,6 +12,7 @@ from guard.runtime.clock import Clock
 from guard.runtime.consume.feed import Feed
 from guard.runtime.downstream import Downstream
 from guard.runtime.observe.waits import time_of, waiting, waits_since
+from guard.wire.message import coordinates
 
 OLDEST = 5
 """Of a key's records that nobody has named. They are why the others wait."""
@@ -72,10 +73,13 @@ def _wait(job: Job, home: Downstream, now: float) -> tuple[Waiting, float, float
     """For what, since when and until when. A time that is not known is infinite."""
     cause, since = waiting(job, now), waits_since(job)
     since, gates = math.inf if since is None else since, home.state.gates.since
-    circuit = job.wait and job.wait.circuit
-    if cause.why == "call" and (pause := next((p for p in _PAUSES if p in gates), None)):
+    circuit = (job.wait and job.wait.circuit) or (job.past and job.past.circuit)
+    at_home = cause.why == "call" or (circuit is home.state.circuit and cause.why == "throttled")
+    if at_home and (pause := next((p for p in _PAUSES if p in gates), None)):
         cause, circuit = Waiting(why=_PAUSES[pause], downstream=home.name), home.state.circuit
         since = min(since, gates[pause])
+    elif cause.why == "call" and (running := job.lane.running) and running is not job:
+        cause.behind = coordinates(running.record)
     if circuit and cause.why in ("open", "throttled"):
         return cause, since, circuit.probe_at if cause.why == "open" else circuit.throttled_until
     if job.waits_for(Why.RETRY, Why.REPAIR, Why.WITNESS):
