@@ -7,7 +7,8 @@ group, the partition and the offset that it was written for, and otherwise says 
 import base64
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import accumulate, chain
@@ -41,6 +42,13 @@ class Lineage(NamedTuple):
     """Of a leader whose log held all of those offsets."""
 
 
+class Fence(NamedTuple):
+    """From `offset` of a retry log on, the owners before `generation` had lost the partition."""
+
+    generation: int = 0
+    offset: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Handover:
     offset: int
@@ -61,6 +69,35 @@ class Handover:
     worked: bool = False
     """Some record has finished under those owners."""
     lineage: Lineage = field(default_factory=Lineage)
+    fence: Fence = field(default_factory=Fence)
+    attempts: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """By offset, the attempt to make next, and in how many seconds."""
+
+    @property
+    def reach(self) -> int:
+        return max(self.end, self.offset)
+
+    @property
+    def progress(self) -> tuple[int, int, Sequence[int]]:
+        return self.offset, self.reach, self.unfinished
+
+    @property
+    def finished_count(self) -> int:
+        """Of all offsets from 0 on."""
+        return self.reach - len(self.unfinished)
+
+    def has_finished(self, offset: int) -> bool:
+        at = bisect_left(self.unfinished, offset)
+        return offset < self.reach and offset not in self.unfinished[at : at + 1]
+
+    def cut_at(self, end: int) -> "Handover":
+        """It calls nothing finished from there on."""
+        unfinished = self.unfinished[: bisect_left(self.unfinished, end)]
+        offset = min(self.offset, end)
+        return replace(self, offset=offset, end=min(self.end, end), unfinished=unfinished)
+
+
+_Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Details(BaseModel):
@@ -71,27 +108,41 @@ class _Details(BaseModel):
     unwitnessed: NonNegativeInt = 0
     worked: bool = False
     log: tuple[str, str, Annotated[int, Field(ge=-1, lt=2**31)]] = Lineage()
+    fence: tuple[_Int32, NonNegativeInt] = Fence()
+    attempts: dict[NonNegativeInt, tuple[_Int32, _Int32]] = {}
 
 
 def is_ours(text: str) -> bool:
     return text.startswith("guard:")
 
 
-def write(handover: Handover, address: Address, longest: int) -> str:
-    """If it does not fit, it says less: of the latest finished offsets, strikes, and the log."""
-    while len(text := _text(handover, address)) > longest:
-        if handover.end > handover.offset:
-            kept = len(handover.unfinished) * 3 // 4
-            end = handover.unfinished[kept] if kept else 0
-            handover = replace(handover, end=end, unfinished=handover.unfinished[:kept])
-        elif handover.strikes:
-            worst = sorted(handover.strikes.items(), key=lambda each: (-each[1], each[0]))
-            handover = replace(handover, strikes=dict(worst[: len(worst) * 3 // 4]))
-        elif handover.lineage != Lineage():
-            handover = replace(handover, lineage=Lineage())
-        else:
-            return ""
-    return text
+def write(handover: Handover, address: Address, longest: int, least: Handover | None = None) -> str:
+    """If it does not fit, it says less. What `least` calls finished is the last to go."""
+    forms = (_text(each, address) for each in _shorter(handover, least or Handover(0)))
+    return next((text for text in forms if len(text) <= longest), "")
+
+
+def _shorter(said: Handover, least: Handover) -> Iterator[Handover]:
+    yield said
+    while said.attempts:
+        oldest = sorted(said.attempts.items())[: len(said.attempts) // 2]
+        yield (said := replace(said, attempts=dict(oldest)))
+    while said.reach > (floor := max(least.reach, said.offset)):
+        yield (said := said.cut_at(max(_three_quarters(said), floor)))
+    if floor > said.offset:  # An unbroken run of unfinished offsets is shorter than a part of it.
+        unfinished = least.unfinished[bisect_left(least.unfinished, said.offset) :]
+        yield (said := replace(said, end=floor, unfinished=unfinished))
+    while said.strikes:
+        worst = sorted(said.strikes.items(), key=lambda each: (-each[1], each[0]))
+        yield (said := replace(said, strikes=dict(worst[: len(worst) * 3 // 4])))
+    yield (said := replace(said, lineage=Lineage()))
+    yield (said := replace(said, fence=Fence()))
+    while said.end > said.offset:
+        yield (said := said.cut_at(_three_quarters(said)))
+
+
+def _three_quarters(said: Handover) -> int:
+    return said.unfinished[len(said.unfinished) * 3 // 4] if said.unfinished else said.offset
 
 
 def read(text: str, address: Address, offset: int) -> Handover:
@@ -105,7 +156,9 @@ def read(text: str, address: Address, offset: int) -> Handover:
     *unfinished, end = _offsets(details.steps, offset) or [0]
     strikes = {at: n for n, steps in details.strikes.items() for at in _offsets(steps, offset)}
     crashes = int(found[3]), strikes, details.lasted, details.unwitnessed, details.worked
-    return Handover(offset, end, unfinished, details.newest, *crashes, Lineage(*details.log))
+    log = Lineage(*details.log), Fence(*details.fence)
+    attempts = {offset + distance: each for distance, each in details.attempts.items()}
+    return Handover(offset, end, unfinished, details.newest, *crashes, *log, attempts)
 
 
 def _text(handover: Handover, address: Address) -> str:
@@ -121,8 +174,8 @@ def _checksum(body: str, address: Address) -> str:
 def _pack(handover: Handover) -> str:
     offset, strikes = handover.offset, handover.strikes
     ahead = [*handover.unfinished, handover.end] if handover.end > offset else []
-    if not (ahead or strikes or handover.unwitnessed):
-        return _pack_lineage(handover.lineage)
+    if not (ahead or strikes or handover.unwitnessed or handover.attempts):
+        return _pack_log(handover.lineage, handover.fence)
     details = _Details(
         steps=_steps(ahead, offset),
         newest=handover.newest,
@@ -134,14 +187,17 @@ def _pack(handover: Handover) -> str:
         unwitnessed=handover.unwitnessed,
         worked=handover.worked,
         log=handover.lineage,
+        fence=handover.fence,
+        attempts={at - offset: each for at, each in handover.attempts.items()},
     )
     return _encode(details)
 
 
 @lru_cache
-def _pack_lineage(lineage: Lineage) -> str:
+def _pack_log(lineage: Lineage, fence: Fence) -> str:
     """Most commits say no more than this."""
-    return "" if lineage == Lineage() else _encode(_Details(log=lineage))
+    details = _Details(log=lineage, fence=fence)
+    return "" if details == _Details() else _encode(details)
 
 
 def _encode(details: _Details) -> str:

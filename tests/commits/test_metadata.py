@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from guard import Retry
 from guard.policy.partitions.records import Job, Partition
 from guard.runtime.clock import SystemClock
-from guard.runtime.consume.checkpoint import Checkpoint
+from guard.runtime.consume.checkpoint import Checkpoint, continue_from
 from guard.runtime.ports import Commit, Start
-from guard.wire.handover import Address, Handover, read, write
+from guard.wire.handover import Address, Fence, Handover, read, write
 from guard.wire.message import Message
 
 HERE = Address("shop", "orders", 0)
@@ -30,7 +30,10 @@ def handovers(draw):
     strikes = draw(st.dictionaries(st.sampled_from(unfinished), st.integers(1, 4)))
     count = st.integers(0, 99)
     newest = draw(st.integers(-1, 2**62))
-    return Handover(offset, end, unfinished, newest, draw(count), strikes, draw(count), draw(count))
+    crashes = draw(count), strikes, draw(count), draw(count)
+    fence = Fence(draw(count), draw(st.integers(0, 2**62)))
+    attempts = draw(st.dictionaries(st.sampled_from(unfinished), st.tuples(count, count)))
+    return Handover(offset, end, unfinished, newest, *crashes, fence=fence, attempts=attempts)
 
 
 def signed(body):
@@ -106,6 +109,13 @@ def test_a_full_buffer_of_held_records_fits_however_they_are_scattered(among):
     assert read(write(handover, HERE, 4096), HERE, held[0]) == handover
 
 
+def test_a_run_of_held_records_that_thins_out_unsays_nothing():
+    least = Handover(0, 20_001, list(range(20_000)))
+    held = sorted(random.Random(0).sample(range(7, 20_000), 10_000))
+    told = read(write(Handover(held[0], 30_000, held), HERE, 400, least), HERE, held[0])
+    assert told.has_finished(20_000) and not any(map(told.has_finished, held))
+
+
 class Story:
     """A log with gaps, the commits of its owners, and all that can happen between two of them."""
 
@@ -130,7 +140,7 @@ class Story:
             HERE, Start(offset, offset, text), partition, partition, SystemClock()
         )
         if self.previous and rng.random() < 0.5:
-            checkpoint.continue_from(self.previous)
+            continue_from({checkpoint: self.previous})
         unread, skipped = [record for record in self.log if record.offset >= offset], []
         for _ in range(rng.randrange(8)):
             count = rng.randrange(30)
@@ -146,7 +156,7 @@ class Story:
             if rng.random() < 0.7:
                 checkpoint.was_stored(draft := checkpoint.draft(rng.choice([4096, 4096, 100, 5])))
                 self.commits.append(draft.commit)
-        self.previous = checkpoint
+        self.previous = checkpoint.confirmed(), checkpoint.progress.finished()
         return skipped
 
     def meddle(self):

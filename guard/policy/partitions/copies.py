@@ -18,6 +18,7 @@ from guard.policy.partitions.records import (
 )
 from guard.policy.retry.flow import Flow
 from guard.policy.retry.tries import FIRST_WAIT
+from guard.wire.handover import Fence, Handover
 
 LONG_WAITS = (Why.KEY, Why.CIRCUIT, Why.REPAIR, Why.WITNESS, Why.RETRY)
 MAKE_ROOM_EVERY = 0.2
@@ -30,17 +31,21 @@ class Copies:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
 
-    def arrived(self, log: RetryLog, copies: list[Copy], room: int, now: float) -> None:
+    def arrived(
+        self, log: RetryLog, copies: list[Copy], fence: Fence, room: int, now: float
+    ) -> None:
         """New records of a retry log. It has `room` for so many more bytes."""
         partition = log.partition
         for copy in copies:
             copy.log, copy.lane, copy.precedes = log, partition.no_lane, False
             source = partition.moving.get(copy.identity)
-            own = log is partition.writable.get(log.tier) and copy.generation is not None
-            is_new = own and copy.offset >= log.inherited_end
-            if is_new and not (source and copy.generation == partition.generation):
+            writer = copy.generation if log is partition.writable.get(log.tier) else None
+            is_new = writer is not None and copy.offset >= log.inherited_end
+            is_expected = source and writer == partition.generation
+            # A fence beyond this generation is from before the group began to count anew.
+            is_older = writer is not None and writer < fence.generation <= partition.generation
+            if (not is_expected) if is_new else (is_older and copy.offset >= fence.offset):
                 # Its writer had lost the partition, or sent it twice. The record is elsewhere.
-                partition.moves += 1
                 continue
             log.accept([copy])
             if (room := room - copy.size) < 0:
@@ -105,15 +110,17 @@ class Copies:
                 partition.line_up(job)
             copy = partition.ahead.get(job.offset)
             if copy and copy.record.timestamp == job.record.timestamp:
-                partition.moves += 1
                 self._flow.finish(partition.ahead.pop(job.offset), now)
         for offset in [offset for offset in partition.ahead if offset < partition.position]:
             self._flow.decide(partition.ahead.pop(offset), now)
 
-    def committed(self, log: RetryLog, end: int, now: float) -> None:
+    def committed(self, log: RetryLog, told: Handover, now: float) -> None:
+        """A key also goes on if its later records lie before, and so hold the commit back."""
         waiting, log.uncommitted = log.uncommitted, []
         for job in waiting:
-            if job.offset < end:
+            line = log.partition.line_of(job) or []
+            later = (e for e in line if origin_offset(e) > origin_offset(job) and e.log is log)
+            if told.has_finished(job.offset) or any(e.offset < job.offset for e in later):
                 self._flow.leave_line(job, now)
             else:
                 log.uncommitted.append(job)
@@ -143,7 +150,6 @@ class Copies:
     def _take_over(self, copy: Copy, source: Job, now: float) -> None:
         partition = copy.lane.partition
         del partition.moving[copy.identity]
-        partition.moves += 1
         copy.past, copy.precedes = source.history(), source.precedes
         if hasattr(source, "failure"):
             copy.failure = source.failure
@@ -157,7 +163,6 @@ class Copies:
         partition, past = copy.lane.partition, copy.history()
         twin = partition.copies.setdefault(copy.identity, copy)
         if twin is not copy:
-            partition.moves += 1
             return copy.log.finish(copy)
         past.since, past.try_at = now, now + FIRST_WAIT
         own = copy.origin[:2] == (partition.topic, partition.number)

@@ -6,35 +6,26 @@ the partition's unfinished records.
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 
-from guard.policy.partitions.records import Job, Log
+from guard.policy.partitions.records import Job, Log, Partition
 from guard.wire.handover import Handover
 from guard.wire.message import Message
 
-
-def finished_count(told: Handover) -> int:
-    return max(told.end, told.offset) - len(told.unfinished)
-
-
-def combined(theirs: Handover, ours: Handover) -> Handover:
-    """`theirs`, in which all that `ours` calls finished is finished too."""
-    their_end, our_end = max(theirs.end, theirs.offset), max(ours.end, ours.offset)
-    left = frozenset(ours.unfinished)
-    unfinished = [at for at in theirs.unfinished if at >= our_end or at in left]
-    unfinished += [at for at in ours.unfinished if at >= their_end]
-    newest = max(theirs.newest, ours.newest)
-    return replace(theirs, end=max(their_end, our_end), unfinished=unfinished, newest=newest)
+MOST_ATTEMPTS = 100
+"""Records whose attempts are handed over. As the oldest leave, others get their place."""
 
 
 class Progress:
-    def __init__(self, partition: Log, inherited: Handover) -> None:
-        self.partition = partition
+    def __init__(self, log: Log, partition: Partition, inherited: Handover) -> None:
         self.inherited = inherited
-        self.newest = inherited.newest
-        self._speaks_up_to = max(inherited.end, max(inherited.strikes, default=-1) + 1)
-        self._unfinished = frozenset(inherited.unfinished)
+        self.untold = Handover(0)
+        """What this replica had finished when the partition was last here."""
+        self._log = log
+        self._partition = partition
+        self._newest = inherited.newest
+        self._lines: set[bytes | None] = set()
+        self._speaks_up_to = max(inherited.end - 1, *inherited.strikes, *inherited.attempts, -1) + 1
 
     def is_disproved_by(self, records: list[Message]) -> bool:
         """A log that was cut short, or a topic that was made again, uses its offsets again."""
@@ -45,27 +36,49 @@ class Progress:
 
     def still_to_do(self, records: list[Message]) -> list[Message]:
         """Those of the next records that no earlier owner has finished."""
-        self.newest = max(self.newest, max([record.timestamp for record in records]))
-        if records[0].offset >= (end := self.inherited.end):
+        self._newest = max(self._newest, max([record.timestamp for record in records]))
+        if records[0].offset >= max(self.inherited.end, self.untold.reach):
             return records
-        return [each for each in records if each.offset >= end or each.offset in self._unfinished]
+        left = (each for each in records if not self.inherited.has_finished(each.offset))
+        return [each for each in left if not self._stays_finished(each)]
 
-    def mark_passed(self, jobs: Sequence[Job]) -> None:
-        """Else, after a rebalance in a partial outage, they would look like a full one."""
-        for job in takewhile(lambda job: job.offset < self.inherited.end, jobs):
-            job.history().known = True
+    def mark(self, jobs: Sequence[Job], now: float) -> None:
+        """Without `known`, a partial outage would look like a full one after a rebalance."""
+        inherited, retry = self.inherited, self._partition.retry
+        for job in takewhile(lambda job: job.offset < self._speaks_up_to, jobs):
+            if job.offset < inherited.end:
+                job.history().known = True
+            attempt, seconds = inherited.attempts.get(job.offset, (0, 0))
+            if attempt > job.attempt:
+                longest = max((*retry.blocking, *retry.topics), default=0)
+                job.attempt, job.history().due = attempt, now + min(seconds, longest)
 
-    def finished(self) -> tuple[int, list[int]]:
-        """An offset, and the unfinished ones before it. 0 if none beyond the commit is finished."""
-        partition, inherited = self.partition, self.inherited
-        end, point = partition.position, partition.commit_point
+    def attempts(self, now: float) -> dict[int, tuple[int, int]]:
+        """No header holds those that were made in place."""
+        log = self._log
+        tried = islice((job for job in log.unfinished.values() if job.attempt > 1), MOST_ATTEMPTS)
+        unread = {at: each for at, each in self.inherited.attempts.items() if at >= log.position}
+        return unread | {j.offset: (j.attempt, int(max(0, j.history().due - now))) for j in tried}
+
+    def finished(self) -> Handover:
+        log, inherited = self._log, self.inherited
+        end, point = log.position, log.commit_point
         if end < inherited.end:
             unread = inherited.unfinished[bisect_left(inherited.unfinished, end) :]
-            return inherited.end, [*partition.unfinished, *unread]
-        if end - point == len(partition.unfinished):
-            return 0, []
-        offsets = list(partition.unfinished)
+            return Handover(point, inherited.end, [*log.unfinished, *unread], self._newest)
+        if end - point == len(log.unfinished):
+            return Handover(point, newest=self._newest)
+        offsets = list(log.unfinished)
         # Most of a full buffer is the unbroken run at its end, which needs no mention.
         count = len(offsets)
         run = bisect_left(range(count), end - count, key=lambda index: offsets[index] - index)
-        return end - (count - run), offsets[:run]
+        return Handover(point, end - (count - run), offsets[:run], self._newest)
+
+    def _stays_finished(self, record: Message) -> bool:
+        """An owner in between may have run any of them again, so only a line's first is safe."""
+        if record.offset >= self.untold.reach or record.timestamp > self.untold.newest:
+            return False
+        name = self._partition.line_name(Job(record, record.offset))
+        is_first = name is None or name not in self._lines
+        self._lines.add(name)
+        return is_first and self.untold.has_finished(record.offset)

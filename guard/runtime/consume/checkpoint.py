@@ -1,15 +1,15 @@
-"""What is committed for one partition: its offset, and a text for its next owner."""
+"""What is committed for one log: its offset, and a text for its next owner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from guard.policy.partitions.crashes import Crashes
-from guard.policy.partitions.progress import Progress, combined, finished_count
-from guard.policy.partitions.records import Job, Log, Partition
+from guard.policy.partitions.progress import Progress
+from guard.policy.partitions.records import Log, Partition, RetryLog
 from guard.runtime.clock import Clock
 from guard.runtime.ports import Commit, Start
 from guard.wire import handover
-from guard.wire.handover import Address, Handover
+from guard.wire.handover import Address, Fence, Handover
 from guard.wire.message import Message
 
 REFRESH_EVERY = 3600.0
@@ -20,9 +20,10 @@ class Draft(NamedTuple):
     commit: Commit
     version: int
     """Of `Crashes`."""
-    end: int
-    """In a retry log, it tells of all that is finished before this offset."""
-    moves: int
+
+
+Parting = tuple[Handover, Handover]
+"""What the broker had confirmed when a log was given up, and what was finished by then."""
 
 
 class Checkpoint:
@@ -32,20 +33,19 @@ class Checkpoint:
         inherited = handover.read(start.metadata, address, start.position)
         self.address = address
         self.crashes = Crashes(log, partition.ordering, inherited, clock.now())
+        self.progress = Progress(log, partition, inherited)
         self.stored = None if start.committed is None else Commit(start.committed, start.metadata)
         """None if it is not known what the broker holds."""
         self.stored_version = 0
         self.lineage = inherited.lineage
         """The consumer's, kept here since the last commit comes after it has let go."""
-        self._progress = Progress(log, inherited)
         self._log = log
         self._partition = partition
-        self._furthest: Draft | None = None
-        self._stored_moves = partition.moves
+        self._confirmed = Commit(start.position, start.metadata)
         self._stored_at = clock.now()
-        self._first = Commit(start.position, start.metadata)
         self._clock = clock
-        self._latest: tuple[object, Commit, int] | None = None
+        self._attempts: dict[int, tuple[int, int]] = {}
+        self._latest: tuple[object, Commit] | None = None
 
     @property
     def watches_calls(self) -> bool:
@@ -56,32 +56,17 @@ class Checkpoint:
         """No call may start before the next commit."""
         return self.stored_version < self.crashes.version
 
-    def continue_from(self, earlier: "Checkpoint") -> None:
-        """The partition is back, and the broker did not get the last commit of its time here.
+    def confirmed(self) -> Handover:
+        return handover.read(self._confirmed.metadata, self.address, self._confirmed.offset)
 
-        Else a call that blocks past the session timeout would pass between replicas for ever.
-        """
-        inherited, known = self._progress.inherited, earlier._progress
-        # Another owner may have dropped a copy, since it had the original too.
-        if earlier._partition.moves != earlier._stored_moves:
-            return
-        last = earlier._furthest.commit if earlier._furthest else earlier._first
-        stored = handover.read(last.metadata, self.address, last.offset)
-        # Another owner has run records again, so those that follow them must run again too.
-        if finished_count(inherited) > finished_count(stored):
-            return
-        # A text that is missing, or an offset that went back, is someone's wish to read again.
-        if inherited.crashes and inherited.offset >= stored.offset:
-            end, unfinished = known.finished()
-            ours = Handover(earlier._log.commit_point, end, unfinished, known.newest)
-            self._progress = Progress(self._log, combined(inherited, ours))
+    def give_up(self, crashed: bool) -> None:
+        self.crashes.give_up(crashed)
+        self._attempts, self._latest = self.progress.attempts(self._clock.now()), None
 
     def cut_at(self, cut: int) -> Start:
         """Where to begin again if the offsets from `cut` on now mean other records."""
-        end, unfinished = self._progress.finished()
-        offset, newest = min(self._log.commit_point, cut), self._progress.newest
-        kept = Handover(offset, min(end, cut), [at for at in unfinished if at < cut], newest)
-        return Start(offset, None, handover.write(kept, self.address, handover.LARGEST_DETAILS))
+        kept, longest = self.progress.finished().cut_at(cut), handover.LARGEST_DETAILS
+        return Start(kept.offset, None, handover.write(kept, self.address, longest))
 
     def is_news(self, draft: Draft) -> bool:
         stale = self._log.tier and self._clock.now() > self._stored_at + REFRESH_EVERY
@@ -89,39 +74,46 @@ class Checkpoint:
 
     def was_stored(self, draft: Draft) -> None:
         self._stored_at = self._stored_at if self.stored else self._clock.now()
-        self.stored, self.stored_version, _, self._stored_moves = draft
-        self._furthest = draft
+        self.stored, self.stored_version = self._confirmed, _ = draft
 
     def still_to_do(self, records: list[Message]) -> list[Message]:
-        if self._progress.is_disproved_by(records):
-            self._progress = Progress(self._log, Handover(self._log.position))
+        if self.progress.is_disproved_by(records):
+            self.progress = Progress(self._log, self._partition, Handover(self._log.position))
+            self._confirmed = Commit(self._log.position)
             self.crashes.strikes.clear()
-        to_do = self._progress.still_to_do(records)
+        to_do = self.progress.still_to_do(records)
         if len(to_do) < len(records):
             self.crashes.passed_over(max({r.offset for r in records} - {r.offset for r in to_do}))
         return to_do
 
-    def mark(self, jobs: Sequence[Job]) -> None:
-        """Tells them what the partition's earlier owners knew of them."""
-        self.crashes.offered(jobs)
-        self._progress.mark_passed(jobs)
-
     def draft(self, longest: int) -> Draft:
         """What would be right to commit now, with a text of at most `longest` characters."""
-        log, progress = self._log, self._progress
-        crashes = self.crashes.if_it_ends_now(self._clock.now())
+        log, crashes = self._log, self.crashes.if_it_ends_now(self._clock.now())
         # Records come in only as the position moves, so the first two tell any change in them.
         state = log.position, len(log.unfinished), crashes, longest, self.lineage
         if self._latest is None or self._latest[0] != state:
-            end, unfinished = progress.finished()
-            now = Handover(
-                log.commit_point, end, unfinished, progress.newest, *crashes, self.lineage
-            )
-            text = handover.write(now, self.address, longest)
-            end = handover.read(text, self.address, now.offset).end if end and log.tier else 0
-            self._latest = state, Commit(now.offset, text), max(end, now.offset)
-        _, commit, end = self._latest
-        # Keys have gone on because of what a retry log's commit has said, so it never says less.
-        if log.tier and self._furthest and end < self._furthest.end:
-            commit, _, end, _ = self._furthest
-        return Draft(commit, self.crashes.version, end, self._partition.moves)
+            done, fence = self.progress.finished(), self.progress.inherited.fence
+            if isinstance(log, RetryLog) and log.position >= log.inherited_end:
+                fence = Fence(self._partition.generation, log.inherited_end)
+            rest = *crashes, self.lineage, fence, self._attempts
+            said = Handover(done.offset, done.end, done.unfinished, done.newest, *rest)
+            # Keys have gone on because of what a retry log's commit has said, so it says no less.
+            least = self.confirmed() if log.tier else None
+            text = handover.write(said, self.address, longest, least)
+            self._latest = state, Commit(done.offset, text)
+        return Draft(self._latest[1], self.crashes.version)
+
+
+def continue_from(partings: Mapping[Checkpoint, Parting]) -> None:
+    """A partition is back, and the broker may have missed the last commit of its time here.
+
+    What was finished then counts if it is all that the broker's commits lack, and is in one log.
+    Else a call that blocks past the session timeout would pass between replicas for ever.
+    """
+    for checkpoint, (confirmed, finished) in partings.items():
+        known = (confirmed if each is checkpoint else own for each, (_, own) in partings.items())
+        found = (each.progress.inherited for each in partings)
+        same = all(a.progress == b.progress for a, b in zip(known, found, strict=True))
+        # A text that is missing is someone's wish to read again.
+        if same and checkpoint.progress.inherited.crashes:
+            checkpoint.progress.untold = finished

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from guard.runtime.clock import Clock, Flag, Wakeup, within
-from guard.runtime.consume.checkpoint import Checkpoint
+from guard.runtime.consume.checkpoint import Parting, continue_from
 from guard.runtime.consume.feed import Feed
 from guard.runtime.ports import Consumer, Place
 
@@ -22,32 +22,27 @@ class Committer:
         self._under_way: Flag | None = None
         """An older text must not land on top of a newer one."""
         self._hurried = False
-        self._untold: dict[Place, Checkpoint] = {}
-        """Those whose last commit has failed, until their partitions come back."""
+        self._partings: dict[Place, dict[Place, Parting]] = {}
+        """For each partition of the last assignment, those of all its logs."""
 
     async def until_due(self) -> None:
         wait = AFTER_A_CRASH if self._hurried else COMMIT_EVERY
         await self.soon.wait(self._clock.now() + wait, routine=True)
 
     def remember(self, feeds: Mapping[Place, Feed]) -> None:
-        for place in self._untold.keys() & feeds.keys():
-            feeds[place].checkpoint.continue_from(self._untold.pop(place))
-
-    async def first_commit(self, feeds: Mapping[Place, Feed]) -> None:
-        """Without it, the next owner might start at the partition's end, or not know of a crash."""
-        await self.commit(feeds)
-        self.soon.set()
+        for main, logs in list(self._partings.items()):
+            if logs.keys() <= feeds.keys():
+                continue_from({feeds[place].checkpoint: each for place, each in logs.items()})
+                del self._partings[main]
 
     async def last_commit(self, feeds: Mapping[Place, Feed], crashed: bool) -> None:
         for feed in feeds.values():
-            feed.checkpoint.crashes.give_up(crashed)
-        ended = await within(self._clock, self.commit(feeds), LAST_COMMIT)
-        if feeds:
-            self._untold = {
-                p: feed.checkpoint
-                for p, feed in feeds.items()
-                if not (ended and feed.checkpoint.stored)
-            }
+            feed.checkpoint.give_up(crashed)
+        await within(self._clock, self.commit(feeds), LAST_COMMIT)
+        self._partings = {} if feeds else self._partings
+        for place, feed in feeds.items():
+            parting = feed.checkpoint.confirmed(), feed.checkpoint.progress.finished()
+            self._partings.setdefault(feed.main, {})[place] = parting
 
     async def commit(self, feeds: Mapping[Place, Feed]) -> None:
         while self._under_way:
@@ -65,13 +60,11 @@ class Committer:
         self._hurried = stored and any(feed.checkpoint.crashes.hurries for feed in feeds.values())
 
     async def _store(self, feeds: Mapping[Place, Feed], longest: int) -> bool:
-        feeds = dict(feeds)
-        checkpoints = {place: feed.checkpoint for place, feed in feeds.items()}
-        drafts = {place: checkpoint.draft(longest) for place, checkpoint in checkpoints.items()}
-        new = {p: draft.commit for p, draft in drafts.items() if checkpoints[p].is_news(draft)}
+        drafts = {place: (feed, feed.checkpoint.draft(longest)) for place, feed in feeds.items()}
+        new = {p: d.commit for p, (feed, d) in drafts.items() if feed.checkpoint.is_news(d)}
         for place in new:
-            checkpoints[place].stored = None  # A commit that times out may still be stored.
+            feeds[place].checkpoint.stored = None  # A commit that times out may still be stored.
         failed = new.keys() - (await self._consumer.commit(new) if new else ())
-        for place in drafts.keys() - failed:
-            feeds[place].was_stored(drafts[place])
+        for feed, draft in map(drafts.__getitem__, drafts.keys() - failed):
+            feed.was_stored(draft)
         return not failed

@@ -1,9 +1,10 @@
 """One log that is being read: a partition of a main topic, or of a retry topic."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guard.policy.partitions.records import Log, Partition, RetryLog
+from guard.policy.partitions.records import Job, Log, Partition, RetryLog
 from guard.runtime.clock import Clock
 from guard.runtime.consume.checkpoint import Checkpoint, Draft
 from guard.runtime.consume.traffic import Traffic
@@ -39,9 +40,9 @@ class Feed:
         self.log = log
         self.partition = partition
         """The main topic's, which is `log` itself or has that among its retry logs."""
-        self.checkpoint = Checkpoint(
-            Address(target.route.group, *place), start, log, partition, clock
-        )
+        self.main = Place(partition.topic, partition.number)
+        address = Address(target.route.group, *place)
+        self.checkpoint = Checkpoint(address, start, log, partition, clock)
         self.committed = start.committed
         """The latest offset that the broker has confirmed."""
         self.traffic = Traffic(clock.now())
@@ -81,13 +82,17 @@ class Feed:
         self.unread_since = records[-1].timestamp / 1000
         return to_do
 
+    def mark(self, jobs: Sequence[Job]) -> None:
+        """Tells them what the partition's earlier owners knew of them."""
+        self.checkpoint.crashes.offered(jobs)
+        self.checkpoint.progress.mark(jobs, self._clock.now())
+
     def was_stored(self, draft: Draft) -> None:
         self.checkpoint.was_stored(draft)
         self.committed = draft.commit.offset
         if isinstance(self.log, RetryLog) and self.log.uncommitted:
-            self.target.downstream.scheduler.copies.committed(
-                self.log, draft.end, self._clock.now()
-            )
+            copies = self.target.downstream.scheduler.copies
+            copies.committed(self.log, self.checkpoint.confirmed(), self._clock.now())
 
     def measure(self, end: int | None) -> None:
         """Takes the partition's end, or None if the broker has not said it."""

@@ -1,7 +1,7 @@
 """What the readers of the main topics and of the retry topics have in common."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from guard.runtime.clock import Clock, Wakeup
 from guard.runtime.consume.buffers import Buffers
@@ -19,6 +19,8 @@ MEASURE_EVERY = 1.0
 class Reader:
     """It polls whatever is paused, so that a member stays in its group. Room decides the rest."""
 
+    renew: Callable[[Feed, Mapping[Place, Start]], None]
+
     def __init__(self, consumer: Consumer, buffers: Buffers, clock: Clock) -> None:
         self.consumer = consumer
         self.feeds: dict[Place, Feed] = {}
@@ -35,9 +37,6 @@ class Reader:
         raise NotImplementedError
 
     def _offer(self, place: Place, feed: Feed, records: list[Message]) -> None:
-        raise NotImplementedError
-
-    def _begin_again(self, place: Place, start: Start) -> None:
         raise NotImplementedError
 
     async def keep_fetching(self) -> None:
@@ -84,7 +83,7 @@ class Reader:
                 *(*place, end),
             )
             feed.target.route.counts.resets["truncated"] += 1
-            self._begin_again(place, feed.checkpoint.cut_at(end))
+            self.renew(feed, {place: feed.checkpoint.cut_at(end)})
 
     def restarted(self, place: Place, oldest: int) -> None:
         if feed := self.feeds.get(place):
@@ -93,7 +92,7 @@ class Reader:
                 *(*place, feed.log.position),
             )
             feed.target.route.counts.resets["replaced"] += 1
-            self._begin_again(place, Start(oldest, None))
+            self.renew(feed, {place: Start(oldest, None)})
 
     @staticmethod
     def _report_expired(place: Place, feed: Feed, count: int, oldest: int) -> None:

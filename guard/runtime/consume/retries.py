@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Protocol
 
 from guard.policy.partitions.records import MOST_BYTES, Partition, RetryLog
-from guard.runtime.clock import Clock, sleep, within
+from guard.runtime.clock import Clock, sleep
 from guard.runtime.consume.buffers import Buffers
 from guard.runtime.consume.checkpoint import REFRESH_EVERY
 from guard.runtime.consume.feed import Feed, Target
@@ -19,7 +19,6 @@ from guard.wire.message import Message
 
 PASSING_THROUGH = 2**20
 """Bytes in a poll of a log that has no room. Only the records' keys are kept."""
-LAST_MIRROR = 1.0
 
 Partitions = Callable[[], Awaitable[tuple[Mapping[str, Target], Mapping[str, int]] | None]]
 """Asks for the retry topics, and for all topics' numbers of partitions."""
@@ -40,7 +39,7 @@ class RetryReader(Reader):
     ) -> None:
         super().__init__(consumer, buffers, clock)
         self.partitions: Mapping[str, int] = {}
-        self._main = main
+        self._main, self.renew = main, main.renew
         self._ask = ask
         self._places: dict[RetryLog, Place] = {}
         self._starts: dict[Place, Start] = {}
@@ -77,7 +76,7 @@ class RetryReader(Reader):
         while True:
             await self.measure()
             await measure_retry_lag(self._main.consumer, self.targets, self.partitions, self.feeds)
-            await self._mirror(self.feeds)
+            await self.mirror(self.feeds)
             for log in self._places:
                 self.aim(log)
             await sleep(self._clock, MEASURE_EVERY, routine=True)
@@ -103,8 +102,8 @@ class RetryReader(Reader):
 
     def catch_up(self) -> None:
         super().catch_up()
-        for partition in {feed.partition for feed in self._main.feeds.values()}:
-            self._begin_if_read(partition)
+        for feed in self._main.feeds.values():
+            self._begin_if_read(feed)
 
     def let_go(self) -> dict[Place, Feed]:
         feeds, self.feeds = self.feeds, {}
@@ -112,15 +111,12 @@ class RetryReader(Reader):
         self._assign()
         return feeds
 
-    def renew(self, partition: Partition, starts: Mapping[Place, Start]) -> None:
+    def forget(self, partition: Partition, starts: Mapping[Place, Start]) -> None:
         for place in [place for place, feed in self.feeds.items() if feed.partition is partition]:
             feed = self.feeds.pop(place)
             self._starts[place] = starts.get(place) or feed.checkpoint.cut_at(feed.log.position)
         self._assign()
         self.follow_soon()
-
-    async def mirror_briefly(self, feeds: Mapping[Place, Feed]) -> None:
-        await within(self._clock, self._mirror(feeds), LAST_MIRROR)
 
     def expired(self, place: Place, oldest: int) -> None:
         if (feed := self.feeds.get(place)) and isinstance(feed.log, RetryLog):
@@ -129,72 +125,64 @@ class RetryReader(Reader):
                 self._report_expired(place, feed, count, oldest)
         super().expired(place, oldest)
 
-    def _begin_again(self, place: Place, start: Start) -> None:
-        self._main.renew(self.feeds[place], {place: start})
-
     def _room(self, feed: Feed) -> int:
         return min(self._buffers.room(feed.log), MOST_BYTES - feed.log.bytes)
 
     def _offer(self, place: Place, feed: Feed, records: list[Message]) -> None:
         log, route, now = feed.log, feed.target.route, self._clock.now()
-        copies = feed.target.downstream.scheduler.copies
+        copies, fence = (
+            feed.target.downstream.scheduler.copies,
+            feed.checkpoint.progress.inherited.fence,
+        )
         assert isinstance(log, RetryLog)
         if again := [each for each in records if each.offset < log.position]:
             unfinished = [each for each in again if each.offset in log.unfinished]
             copies.read_again(log, route.read_copies(unfinished), self._room(feed), now)
-        arrived = route.read_copies(feed.advance(records))
-        feed.checkpoint.mark(arrived)
-        copies.arrived(log, arrived, self._room(feed), now)
-        self._begin_if_read(log.partition)
+        feed.mark(arrived := route.read_copies(feed.advance(records)))
+        copies.arrived(log, arrived, fence, self._room(feed), now)
+        self._begin_if_read(feed)
         # Taking turns, since records that move wait for their copies at the log's end.
         self.aim(log, back=not (again and log.partition.moving))
 
-    def _begin_if_read(self, partition: Partition) -> None:
-        if partition.inherited is None or not partition.has_its_logs or partition.revoked:
-            return
-        if all(log.position >= log.inherited_end for log in partition.retry_logs):
-            feed = self._main.feeds[place := Place(partition.topic, partition.number)]
+    def _begin_if_read(self, feed: Feed) -> None:
+        partition = feed.partition
+        waits = partition.inherited is not None and partition.has_its_logs and not partition.revoked
+        if waits and all(log.position >= log.inherited_end for log in partition.retry_logs):
             feed.target.downstream.scheduler.copies.begin(partition, self._clock.now())
-            self._main.consumer.seek(place, partition.position)  # Which also wakes its poll.
+            self._main.consumer.seek(feed.main, partition.position)  # Which also wakes its poll.
 
-    def _wanted(self) -> Iterator[tuple[Place, Target, Partition]]:
+    def _wanted(self) -> Iterator[tuple[Place, Target, Feed]]:
         """A retry topic may have more partitions than its source. Those go round."""
         for topic, target in self.targets.items():
             source = target.route.topic
             for number in range(self.partitions.get(topic, 0)):
                 main = self._main.feeds.get(Place(source, number % self.partitions[source]))
                 if main and Place(topic, number) not in self.feeds:
-                    yield Place(topic, number), target, main.partition
+                    yield Place(topic, number), target, main
 
     async def _follow(self) -> None:
+        """A partition gets all of its logs at once, or none."""
         mains, wanted = self._main.feeds.copy(), list(self._wanted())
-        places = [place for place, *_ in wanted]
-        ours: Mapping[Place, Commit] | None = {}
-        theirs: Mapping[Place, Commit] | None = {}
-        bounds: Mapping[Place, tuple[int, int]] = {}
-        if wanted:
-            bounds = await self.consumer.bounds([*places, *mains])
-            ours = await self._main.consumer.committed(places)
-            if unknown := [place for place in places if place not in (ours or ())]:
-                theirs = await self.consumer.committed(unknown)
-        added, lacking = {}, set()
-        for place, target, partition in wanted:
-            main = Place(partition.topic, partition.number)
-            if ours is None or theirs is None or partition.revoked or {place, main} - bounds.keys():
-                lacking.add(partition)
-                continue
-            (oldest, end), partition.end = bounds[place], bounds[main][1]
+        places, added = [place for place, *_ in wanted], {}
+        bounds = await self.consumer.bounds([*places, *mains]) if places else {}
+        ours = await self._main.consumer.committed(places) if places else {}
+        unknown = [place for place in places if place not in (ours or ())]
+        theirs = await self.consumer.committed(unknown) if unknown else {}
+        lacking = {m for p, _, m in wanted if m.log.revoked or not {p, m.main} <= bounds.keys()}
+        if ours is None or theirs is None:
+            ours, theirs, lacking = {}, {}, {main for *_, main in wanted}
+        for place, target, main in (each for each in wanted if each[2] not in lacking):
+            (oldest, end), main.log.end = bounds[place], bounds[main.main][1]
             offset, text = ours.get(place) or theirs.get(place) or Commit(oldest)
-            start = Start(offset, offset if place in ours else None, text)
-            start = self._starts.pop(place, start)
-            added[place] = Feed.of_retries(target, place, start, end, partition, self._clock)
+            start = self._starts.pop(place, Start(offset, offset if place in ours else None, text))
+            added[place] = Feed.of_retries(target, place, start, end, main.partition, self._clock)
         if added:
             self.feeds |= added
             self._main.adopt(added)
             self._assign()
         for feed in mains.values():
-            feed.partition.has_its_logs |= feed.partition not in lacking
-            self._begin_if_read(feed.partition)
+            feed.partition.has_its_logs |= feed not in lacking
+            self._begin_if_read(feed)
         self.in_group = not (lacking or self._is_stale)
 
     def _assign(self) -> None:
@@ -203,7 +191,7 @@ class RetryReader(Reader):
         lineages = {place: feed.checkpoint.lineage for place, feed in feeds.items()}
         self.consumer.assign({p: feed.log.position for p, feed in feeds.items()}, self, lineages)
 
-    async def _mirror(self, feeds: Mapping[Place, Feed]) -> None:
+    async def mirror(self, feeds: Mapping[Place, Feed]) -> None:
         """Anew each hour, since the offsets of a group without members expire one by one."""
         hour = self._clock.now() // REFRESH_EVERY
         stored = {place: feed.checkpoint.stored for place, feed in feeds.items()}

@@ -28,7 +28,7 @@ async def measure_retry_lag(
         (oldest, end), target = bounds[place], targets[place.topic]
         commit = commits.get(place, Commit(oldest))
         finished = _finished(commit, Address(target.route.group, *place))
-        totals[target.downstream] += max(0, end - max(oldest, commit.offset + finished))
+        totals[target.downstream] += max(0, end - max(oldest, finished))
     for feed in own.values():
         totals[feed.target.downstream] += feed.unfinished
     for downstream, total in totals.items():
@@ -39,6 +39,4 @@ async def measure_retry_lag(
 
 @lru_cache(maxsize=1024)
 def _finished(commit: Commit, address: Address) -> int:
-    """Beyond the committed offset."""
-    said = handover.read(commit.metadata, address, commit.offset)
-    return max(0, said.end - said.offset - len(said.unfinished))
+    return handover.read(commit.metadata, address, commit.offset).finished_count

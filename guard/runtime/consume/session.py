@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from guard.policy.partitions.records import MOST_RECORDS
-from guard.runtime.clock import Clock, Flag, wait_while
+from guard.runtime.clock import Clock, Flag, wait_while, within
 from guard.runtime.consume.buffers import Buffers
 from guard.runtime.consume.committer import Committer
 from guard.runtime.consume.feed import Feed, Target
@@ -20,6 +20,7 @@ log = logging.getLogger("guard")
 
 ALL_BUFFERS = 20_000
 """Records, shared among the partitions."""
+LAST_MIRROR = 1.0
 
 
 class Session(Reader):
@@ -53,7 +54,7 @@ class Session(Reader):
             for reader in filter(None, (self, self.retries)):
                 reader.catch_up()
             if self.in_group:
-                await self._committer.commit(self.feeds | self._retry_feeds())
+                await self._committer.commit(self._all_feeds())
             self._quarantine.review()
 
     async def keep_measuring(self) -> None:
@@ -61,6 +62,12 @@ class Session(Reader):
         while True:
             await self.measure()
             await self._assigned.wait(self._clock.now() + MEASURE_EVERY, routine=True)
+
+    def catch_up(self) -> None:
+        super().catch_up()
+        for feed in self.feeds.values():
+            if feed.partition.ahead:  # Their originals may have been passed without a delivery.
+                feed.target.downstream.offer(feed.partition, [])
 
     def room(self, place: Place) -> int:
         # Until its retry logs are read, it is not known which keys wait there.
@@ -90,13 +97,15 @@ class Session(Reader):
         if self.retries:
             self.retries.follow_soon()
         await self._report_lost_offsets()
-        await self._committer.first_commit(self.feeds)
+        # Without it, the next owner might start at the partition's end, or not know of a crash.
+        await self._committer.commit(self.feeds)
+        self._committer.soon.set()
         self.joined.set()
         self._assigned.set()
 
     def adopt(self, feeds: Mapping[Place, Feed]) -> None:
         """Before any of their records is read."""
-        self._committer.remember(feeds)
+        self._committer.remember(self._all_feeds())
         self._quarantine.add(feeds.values(), self._committer.soon)
 
     async def revoked(self) -> None:
@@ -115,20 +124,19 @@ class Session(Reader):
             retry_feeds = self.retries.let_go() if self.retries else {}
             await self._committer.last_commit(feeds | retry_feeds, self._crashed())
             if self.retries:
-                await self.retries.mirror_briefly(retry_feeds)
+                await within(self._clock, self.retries.mirror(retry_feeds), LAST_MIRROR)
         finally:
             self._letting_go = False
 
     def renew(self, old: Feed, starts: Mapping[Place, Start]) -> None:
         """One of a partition's logs has changed. They all begin again, at `starts` or else as far
         as they had come, since their keys' lines span them."""
-        partition = old.partition
-        place = Place(partition.topic, partition.number)
+        partition, place = old.partition, old.main
         if (main := self.feeds.get(place)) is None or main.partition is not partition:
             return
         main.target.downstream.drop(partition)
         if self.retries:
-            self.retries.renew(partition, starts)
+            self.retries.forget(partition, starts)
         start = starts.get(place) or main.checkpoint.cut_at(partition.position)
         new = self._add(place, main.target, start)
         new.checkpoint.lineage = self.consumer.lineage(place)
@@ -145,16 +153,11 @@ class Session(Reader):
     def _offer(self, place: Place, feed: Feed, records: list[Message]) -> None:
         if to_do := feed.advance(records):
             jobs = feed.target.route.jobs(to_do)
-            feed.checkpoint.mark(jobs)
+            feed.mark(jobs)
             feed.target.downstream.offer(feed.partition, jobs)
-        elif feed.partition.ahead:
-            feed.target.downstream.offer(feed.partition, [])
 
-    def _begin_again(self, place: Place, start: Start) -> None:
-        self.renew(self.feeds[place], {place: start})
-
-    def _retry_feeds(self) -> dict[Place, Feed]:
-        return self.retries.feeds if self.retries else {}
+    def _all_feeds(self) -> dict[Place, Feed]:
+        return self.feeds | (self.retries.feeds if self.retries else {})
 
     async def _report_lost_offsets(self) -> None:
         """Kafka forgets a group that is stopped for long. Its retries show that it has run."""

@@ -128,12 +128,6 @@ class Subscriptions:
                     )
         options = {option: self.defaults[option] for option in INHERITED if option in self.defaults}
         options |= {option: value for option, (_, value) in stated.items()}
-        Limits(
-            **{
-                name: options[name]
-                for name in ("concurrency", "min_concurrency")
-                if name in options
-            }
-        )
+        Limits(**{o: options[o] for o in ("concurrency", "min_concurrency") if o in options})
         breaker = options.get("breaker", Breaker())
         return options | {"breaker": replace(breaker, patience=breaker.patience / self.speed)}
