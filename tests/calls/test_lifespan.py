@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 
 import pytest
 from aiokafka import AIOKafkaConsumer
@@ -86,6 +87,28 @@ async def test_if_it_fails_nothing_is_consumed(broker):
             await start()
         assert isinstance(found.value.__cause__, ConnectionError) and not guard.alive
     assert service.events == [] and await broker.committed() == {}
+
+
+@pytest.mark.apache
+async def test_handlers_see_the_context_variables_that_it_sets(broker):
+    pool, seen = ContextVar("pool", default=None), []
+
+    @asynccontextmanager
+    async def lifespan(guard):
+        pool.set("open")
+        yield
+
+    await broker.create()
+    await broker.produce([1])
+    guard = broker.guard(lifespan=lifespan)
+
+    @guard.handler(broker.topic)
+    async def handle(value: int):
+        seen.append(pool.get())
+
+    async with guard:
+        await eventually(lambda: seen)
+    assert seen == ["open"]
 
 
 async def test_the_replicas_of_a_simulation_share_one():

@@ -76,6 +76,7 @@ class Pool:
             self._all.append(worker)
 
     async def keep_sweeping(self) -> None:
+        self._context = copy_context()  # Now with what the lifespan has set.
         while True:
             self._at_work.is_set = False
             now = self._clock.now()
