@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from guard.api.options import Limits
 
 STEP = 1.5
+DEEPEST = STEP**3
 WORTH = 0.25
 """A cut may cost, and a rise must gain, this part of its size."""
 SHORTEST, FEWEST_CALLS, LATENCIES = 1.0, 100, 4
@@ -111,7 +112,7 @@ class Limit:
         """While a trial is under way, what it must beat."""
         self._kept = Finding()
         self._from = 0.0
-        self._rise = STEP
+        self._rise, self._deepest = STEP, DEEPEST
         self._rests = {False: FIRST_REST, True: FIRST_REST}
         self._rests_until = {False: 0.0, True: 0.0}
         """Both by whether it is a rise."""
@@ -156,8 +157,10 @@ class Limit:
             size = (self.finding.limit or self._ceiling()) / self._from - 1
             if measured.per_second < before.per_second * (1 + WORTH * size):
                 lost = measured.seconds * (1 - measured.per_second / before.per_second)
-                return self._reject(now, lost)
-            self._rests[self.rising] = FIRST_REST
+                if size < 0:  # It may have leapt past the best, which says nothing of a half step.
+                    self._deepest = (1 + size) ** -0.5
+                return self._reject(now, 0 if size < 0 and self._deepest > STEP else lost)
+            self._rests[self.rising], self._deepest = FIRST_REST, DEEPEST
             self._rise = min(STEP, 1 + (self._rise - 1) * (2 if self.rising else 1))
         slow = measured.latency >= SLOW * self.quickest
         failing = measured.failed_share > self.usual
@@ -173,7 +176,7 @@ class Limit:
         self._go_back(now)
         used = min(limit or math.inf, measured.peak)
         # Where most calls fail, a small cut changes too little to be seen.
-        part = min(1 / STEP, max(1 - measured.failed_share, 1 / STEP**3))
+        part = min(1 / STEP, max(1 - measured.failed_share, 1 / self._deepest))
         lower = max(floor, min(round(used * part), math.ceil(used) - 1))
         if strain and lower < used and now >= self._rests_until[False] and measured.per_second:
             self._try(measured, used, Finding(limit=lower, cause=strain, first_cut=not limit), now)
