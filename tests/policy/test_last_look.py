@@ -40,6 +40,17 @@ async def test_it_does_not_wait_in_vain_or_keep_another_waiting(failure, options
 
 
 @pytest.mark.parametrize("ordering", ["strict", "key"])
+async def test_one_that_others_wait_for_does_wait_unless_it_is_the_only_one(ordering):
+    def behave(id, now):
+        return Kind.UNEXPECTED if now < 4 and id > 600 and id % 7 == 0 else OK
+
+    async with running(behave, retry=Retry(), ordering=ordering, partitions=24) as run:
+        await run.produce(1000, rate=250, key=lambda id: id % 24).drain()
+
+    assert len(run.dead) <= 1
+
+
+@pytest.mark.parametrize("ordering", ["strict", "key"])
 async def test_a_backlog_with_bad_records_drains_beside_calls_that_never_rest(ordering):
     def behave(id, now):
         return (OK, 0.1) if id >= 1000 else Kind.UNEXPECTED if id % 50 == 25 else OK
@@ -50,6 +61,21 @@ async def test_a_backlog_with_bad_records_drains_beside_calls_that_never_rest(or
 
     assert len(run.dead) == 20
     assert run.waits(range(1000))[-1] < 15  # The calls alone take 10 s.
+
+
+async def test_none_waits_in_an_incident_that_has_outlasted_its_patience():
+    behave = bad_records(range(0, 3000, 2), Kind.UNEXPECTED)
+    options = {"breaker": {"patience": 30, "failure_rate": 0.9}, "key": lambda id: id % 7}
+    run = await simulated(behave, 1500, **options)
+
+    assert run.waits(range(1400, 1500))[-1] < 1
+
+
+async def test_a_key_that_works_again_lets_the_next_bad_record_leave(form):
+    async with running(bad_records(range(0, 200, 25), Kind.UNEXPECTED), ordering="key") as run:
+        await run.produce(1000, rate=10**6, key=lambda id: id % 200).until(4)
+
+    assert len(run.finished) == 1000
 
 
 async def test_a_skip_can_end_the_wait():

@@ -171,6 +171,31 @@ async def test_a_dead_shard_stays_held_when_its_topic_goes_quiet():
     assert run.dead == []
 
 
+async def test_so_it_does_through_a_long_gap_between_its_records_on_a_slow_topic():
+    def is_struck(id):
+        return id % 10 == 0 and not 200 < id < 260
+
+    behave = trouble(is_struck, Kind.TRANSIENT, 0)
+    run = await simulated(behave, 300, 7000, rate=0.05, retry=Retry(topics=["1h"]))
+
+    assert run.dead == []
+
+
+async def test_under_strict_bad_records_that_follow_a_repair_do_not_wait_for_patience():
+    repaired, bad = {}, {}
+
+    def behave(id, now):
+        if now > 200 and id > repaired.setdefault(id % 3, id) + 10:
+            bad.setdefault(id % 3, id)
+        return Kind.TRANSIENT if id in bad.values() or (10 < now < 200 and id % 10 == 0) else OK
+
+    options = {"ordering": "strict", "retry": BLOCKING, "partitions": 3}
+    run = await simulated(behave, 600, 1500, rate=20, **options)
+
+    assert len(run.finished) == 600
+    assert set(run.dead[-3:]) == set(bad.values())
+
+
 async def test_a_replica_that_starts_on_a_run_of_bad_records_gets_past_it():
     async with running(bad_records(range(600)), ordering="key") as run:
         await run.produce(3000, rate=10**6).until(120)
@@ -196,7 +221,7 @@ async def test_restarts_during_an_incident_let_no_more_records_through(keys):
 async def test_ten_replicas_see_a_small_incident_together(rate, clean, seconds):
     behave = trouble(chance(0.02), Kind.UNEXPECTED, clean, clean + seconds)
     options = {"replicas": 10, "partitions": 10, "redis": True, "rate": rate}
-    run = await simulated(behave, int(rate * (clean + seconds)), **options)
+    run = await simulated(behave, int(rate * (clean + seconds)), clean + seconds + 1800, **options)
 
     assert len(run.dead) <= 15
 

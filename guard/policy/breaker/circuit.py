@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import random
-from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Protocol
 
@@ -39,8 +38,6 @@ class Suspicion(NamedTuple):
 
 class Circuit:
     """Stamps order the events of a downstream: a call carries the latest, a failure a new one."""
-
-    __slots__ = ("__dict__", "successes")  # As in `Log`.
 
     def __init__(
         self,
@@ -90,7 +87,7 @@ class Circuit:
         """When the scheduler looks at it again."""
         self._barren = 0.0
         self.netting_until = self._netting_since = -math.inf
-        self._window: deque[int] = deque()
+        self._window: list[int] = []
         """Where the latest failures fell among all calls, so that a success costs it nothing."""
         self._failures = 0
 
@@ -146,7 +143,7 @@ class Circuit:
         self._failures += 1
         self._window.append(calls := self.successes - self.repairs + self._failures)
         while self._window[0] <= calls - self.options.window:
-            self._window.popleft()
+            del self._window[0]
         full = len(self._window) >= round(self.options.failure_rate * self.options.window, 6)
         return full or self.in_a_row >= self.enough()
 
@@ -159,7 +156,8 @@ class Circuit:
     def count(self, kind: Kind, now: float) -> None:
         """Adds a failure to its level."""
         self.drain(now)
-        self.levels[kind].add(now, failures=1, netting=now < self.netting_until)
+        (level := self.levels[kind]).add(now, failures=1, netting=now < self.netting_until)
+        level.struck += level.since is not None
         self.counted[kind] += 1
 
     def drain(self, now: float) -> None:

@@ -54,7 +54,8 @@ class Evidence:
         for each in witnessed:
             flow.decide(each, now)
         while first := next(iter(flow.room.those(circuit, Why.LAST_LOOK)), None):
-            if circuit.successes >= first.history().successes_then + LOOK_AT:
+            enough = circuit.successes >= first.history().successes_then + LOOK_AT
+            if enough or first.lane.partition.holds_up(first):
                 flow.decide(first, now)
             if first.waits_for(Why.LAST_LOOK):
                 break
@@ -65,12 +66,13 @@ class Evidence:
         past, home = job.history(), self._flow.home(job)
         # The second has failed under an earlier owner, who may have found that its key fails.
         key_works = past.follows_failure or (past.known and not past.failed_stamp)
-        for circuit in filter(None, (own := past.circuit or home.circuit, own.parent)):
+        own = past.circuit or past.follows_failure or home.circuit
+        for circuit in filter(None, (own, own.parent)):
             circuit.repairs += past.known
             for kind, level in circuit.levels.items():
                 level.repeats = 0 if key_works else level.repeats
                 if past.counted and past.failed_stamp and job.failure.kind is kind:
-                    level.repaired()
+                    level.repaired += level.since is not None
             if past.follows_failure:
                 circuit.scout_until = 0
                 self._flow.reconsider(circuit, now, Why.LAST_LOOK)

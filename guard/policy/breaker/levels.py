@@ -57,14 +57,16 @@ class Level:
         self.repeats = 0
         """How many records in a row have failed although their key's last one had just left."""
         self._parent = parent
-        self._usual = Usual()
+        self._usual: Usual = parent._usual if parent else Usual()
         self._learned_at: float | None = None
         self._failures = self._records = 0.0
         """Since it was last at 0. They are learned from only if it gets back there by itself."""
         self._recent_failures = self._recent_records = 0.0
         self._failed_at = -math.inf
-        self._clean = 0.0
-        """Successes since the last failure."""
+        self._unproven = 0.0
+        """Successes to come, before the lack of a new failure is more than chance."""
+        self.struck = self.repaired = 0
+        """This replica's records that have failed during the incident, and have succeeded since."""
 
     @property
     def usual(self) -> float:
@@ -104,8 +106,9 @@ class Level:
         kept = math.exp(-(failures + successes) / RECENT)
         self._recent_failures = self._recent_failures * kept + failures
         self._recent_records = self._recent_records * kept + failures + successes
-        self._clean = 0 if failures else self._clean + successes
-        self._failed_at = now if failures else self._failed_at
+        self._unproven -= successes
+        if failures:
+            self._failed_at, self._unproven = now, TOP * self._records / self._failures
         if self.since is None and self.height >= TOP:
             self.since = now
         if self.since is not None and self._records > RECENT:
@@ -114,10 +117,6 @@ class Level:
             self.accept()
         if (self.height <= 0 and not netting) or now >= self._quiet_at():
             self._reach_zero(now)
-
-    def repaired(self) -> None:
-        """A record that had failed has succeeded."""
-        self._clean = math.inf
 
     def excuse(self) -> None:
         """The guard's own load has caused these failures, so they must not be learned."""
@@ -160,8 +159,8 @@ class Level:
             self.since = since if self.since is None or since < self.since - 1 else self.since
 
     def _quiet_at(self) -> float:
-        """A topic can fall silent in mid-incident. That shows nothing, so successes must."""
-        telling = self.since is None or self._clean * (self.share or 1) >= MARGIN
+        """A topic can fall silent in mid-incident, so successes or repairs must show its end."""
+        telling = self.since is None or self._unproven <= 0 or 2 * self.repaired >= self.struck > 0
         return self._failed_at + QUIET if self.height and telling else math.inf
 
     def _reach_zero(self, now: float) -> None:
@@ -170,7 +169,7 @@ class Level:
         if self.since is not None:
             self.repeats = 0
         self.height, self.since, self.accepted = 0, None, False
-        self._failures = self._records = 0
+        self._failures = self._records = self.struck = self.repaired = 0
 
     def _learn(self, now: float) -> None:
         usual, elapsed = self._usual, now - (now if self._learned_at is None else self._learned_at)

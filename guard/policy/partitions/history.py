@@ -58,8 +58,8 @@ class History:
     """No attempt comes before this."""
     try_at: float = math.inf
     """When it may be tried without spending an attempt."""
-    follows_failure: bool = False
-    """The record of its key before it went to the DLT."""
+    follows_failure: Circuit | None = None
+    """Where the record of its key before it failed, if that went to the DLT."""
     throttles: int = 0
     cancellations: int = 0
     half: Half | None = None

@@ -219,14 +219,12 @@ class Partition(Log):
         self.early: set[Job] = set()
         """They succeeded in a batch in which an earlier record of their key failed. If that one
         leaves they are done, and if it succeeds they run again, to have the last word."""
-        self.failed_keys: dict[bytes, None] = {}
+        self.failed_keys: dict[bytes, Circuit | None] = {}
         """Those whose last record went to the DLT, and whose next one has not come."""
         self.retry_logs: list[RetryLog] = []
         self.writable: dict[int, RetryLog] = {}
         """By tier, those that have this partition's number."""
         self.has_its_logs = False
-        self.moves = 0
-        """How many records or copies have been given up because another copy stands for them."""
         self.inherited: list[Copy] | None = []
         """What earlier owners left in its retry logs. None once all of that is known."""
         self.copies: dict[Identity, Copy] = {}
@@ -294,4 +292,4 @@ class Partition(Log):
     def holds_up(self, job: Job) -> bool:
         line = self.line_of(job)
         strict = self.ordering == "strict" and bool(job.lane.ready)
-        return strict or (line is not None and line[-1] is not job)
+        return strict or (line is not None and line[-1] is not job and line[-1] not in self.early)

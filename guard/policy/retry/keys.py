@@ -16,9 +16,10 @@ MOST_FAILED_KEYS = 256
 
 def will_leave(case: Case) -> None:
     """Others that hold up their keys wait for what its successor shows."""
-    past, keyed = case.past, case.job.lane.partition.ordering != "strict"
-    if keyed and past.counted and case.holds_up and not (past.released or case.step):
-        case.circuit.scout, case.circuit.scout_until = case.job.origin, case.now + IDLE
+    if case.past.counted and case.holds_up and not (case.past.released or case.step):
+        case.home.dispatch.ended_at = case.now  # There is about to be something to call.
+        if case.job.lane.partition.ordering != "strict":
+            case.circuit.scout, case.circuit.scout_until = case.job.origin, case.now + IDLE
 
 
 def leaves(job: Job) -> None:
@@ -29,9 +30,9 @@ def leaves(job: Job) -> None:
     later = chain(partition.line_of(job) or (), partition.unfinished.values())
     alike = (e for e in later if e.key == key and e.record.offset > job.record.offset)
     if successor := next(alike, None):
-        successor.history().follows_failure = True
+        successor.history().follows_failure = job.history().circuit
     else:
-        partition.failed_keys[key] = None
+        partition.failed_keys[key] = job.history().circuit
         if len(partition.failed_keys) > MOST_FAILED_KEYS:
             del partition.failed_keys[next(iter(partition.failed_keys))]
 
@@ -39,14 +40,13 @@ def leaves(job: Job) -> None:
 def arrive(partition: Partition, jobs: list[Job]) -> None:
     for job in jobs if partition.failed_keys else ():
         if job.key in partition.failed_keys:
-            del partition.failed_keys[job.key]
-            job.history().follows_failure = True
+            job.history().follows_failure = partition.failed_keys.pop(job.key)
 
 
 def failed(case: Case) -> None:
     """For a record's first failure that counts."""
     level = case.circuit.levels[case.kind]
-    known, level.repeats = level.keys_fail, level.repeats + case.past.follows_failure
+    known, level.repeats = level.keys_fail, level.repeats + bool(case.past.follows_failure)
     for partition in case.home.partitions if level.keys_fail and not known else ():
         for line in partition.lines.values():
             count_followers(line[0], len(line) - 1, case.now)

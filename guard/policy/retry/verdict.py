@@ -120,16 +120,17 @@ def _is_bound_for_dlt(case: Case) -> Ruling | None:
     if ruling := _ask_health_check(case):
         return ruling
     past, circuit, now = case.past, case.circuit, case.now
-    height = circuit.levels[case.kind].height
+    if (level := circuit.levels[case.kind]).accepted:
+        return None
+    height = level.height
     if case.holds_up:
         # One at a time: the record behind it will show whether whole keys fail.
-        waits = case.now < circuit.scout_until and circuit.scout != case.job.origin
-        return Ruling(Why.LAST_LOOK, circuit, circuit.scout_until) if waits else None
-    if (
-        height <= 0
-        and now >= circuit.netting_until
-        and circuit.successes >= past.successes_then + LOOK_AT
-    ):
+        if now < circuit.scout_until and circuit.scout != case.job.origin:
+            return Ruling(Why.LAST_LOOK, circuit, circuit.scout_until)
+        is_lone = height <= 1
+    else:
+        is_lone = height <= 0 and circuit.successes >= past.successes_then + LOOK_AT
+    if is_lone and now >= circuit.netting_until:
         return None
     # The more have failed, the more it is worth to see how this goes on.
     longest = min(BRIEF * max(1, height), circuit.options.patience)
