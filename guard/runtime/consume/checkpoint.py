@@ -45,7 +45,7 @@ class Checkpoint:
         self._stored_at = clock.now()
         self._clock = clock
         self._attempts: dict[int, tuple[int, int]] = {}
-        self._latest: tuple[object, Commit] | None = None
+        self._latest: tuple[tuple[object, object], Commit] | None = None
 
     @property
     def watches_calls(self) -> bool:
@@ -68,6 +68,13 @@ class Checkpoint:
         kept, longest = self.progress.finished().cut_at(cut), handover.LARGEST_DETAILS
         return Start(kept.offset, None, handover.write(kept, self.address, longest))
 
+    def is_at_rest(self, longest: int) -> bool:
+        """A draft would be what is stored. Most of many partitions are, and drafts are dear."""
+        if self._log.tier or self.crashes.before or self.watches_calls or not self._latest:
+            return False
+        (state, _), commit = self._latest
+        return commit == self.stored and state == self._state(longest)
+
     def is_news(self, draft: Draft) -> bool:
         stale = self._log.tier and self._clock.now() > self._stored_at + REFRESH_EVERY
         return bool(stale) or draft.commit != self.stored
@@ -89,8 +96,7 @@ class Checkpoint:
     def draft(self, longest: int) -> Draft:
         """What would be right to commit now, with a text of at most `longest` characters."""
         log, crashes = self._log, self.crashes.if_it_ends_now(self._clock.now())
-        # Records come in only as the position moves, so the first two tell any change in them.
-        state = log.position, len(log.unfinished), crashes, longest, self.lineage
+        state = self._state(longest), crashes
         if self._latest is None or self._latest[0] != state:
             done, fence = self.progress.finished(), self.progress.inherited.fence
             if isinstance(log, RetryLog) and log.position >= log.inherited_end:
@@ -102,6 +108,10 @@ class Checkpoint:
             text = handover.write(said, self.address, longest, least)
             self._latest = state, Commit(done.offset, text)
         return Draft(self._latest[1], self.crashes.version)
+
+    def _state(self, longest: int) -> object:
+        """Records come in only as the position moves, so the first two tell any change in them."""
+        return self._log.position, len(self._log.unfinished), longest, self.lineage
 
 
 def continue_from(partings: Mapping[Checkpoint, Parting]) -> None:

@@ -60,6 +60,7 @@ class Committer:
         self._hurried = stored and any(feed.checkpoint.crashes.hurries for feed in feeds.values())
 
     async def _store(self, feeds: Mapping[Place, Feed], longest: int) -> bool:
+        feeds = {p: feed for p, feed in feeds.items() if not feed.checkpoint.is_at_rest(longest)}
         drafts = {place: (feed, feed.checkpoint.draft(longest)) for place, feed in feeds.items()}
         new = {p: d.commit for p, (feed, d) in drafts.items() if feed.checkpoint.is_news(d)}
         for place in new:
