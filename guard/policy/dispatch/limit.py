@@ -156,10 +156,11 @@ class Limit:
         if before := self._before:
             size = (self.finding.limit or self._ceiling()) / self._from - 1
             if measured.per_second < before.per_second * (1 + WORTH * size):
+                if size < 0 and (half := (1 + size) ** -0.5) > STEP and half < self._deepest:
+                    self._deepest = half  # It may have leapt past the best, so half of it is next.
+                    return self._go_back(now + measured.latency)
                 lost = measured.seconds * (1 - measured.per_second / before.per_second)
-                if size < 0:  # It may have leapt past the best, which says nothing of a half step.
-                    self._deepest = (1 + size) ** -0.5
-                return self._reject(now, 0 if size < 0 and self._deepest > STEP else lost)
+                return self._reject(now, lost)
             self._rests[self.rising], self._deepest = FIRST_REST, DEEPEST
             self._rise = min(STEP, 1 + (self._rise - 1) * (2 if self.rising else 1))
         slow = measured.latency >= SLOW * self.quickest
@@ -179,6 +180,8 @@ class Limit:
         part = min(1 / STEP, max(1 - measured.failed_share, 1 / self._deepest))
         lower = max(floor, min(round(used * part), math.ceil(used) - 1))
         if strain and lower < used and now >= self._rests_until[False] and measured.per_second:
+            if limit:  # What the cut is judged against, and so what it goes back to.
+                self._kept = self._kept.model_copy(update={"limit": math.ceil(used)})
             self._try(measured, used, Finding(limit=lower, cause=strain, first_cut=not limit), now)
         elif limit and now >= self._rests_until[True] and measured.per_second:
             higher = max(limit + 1, round(limit * self._rise))
