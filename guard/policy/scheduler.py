@@ -319,6 +319,7 @@ class Scheduler:
         circuit = past.circuit or state.circuit
         past.undecided, past.witnessed = True, False
         past.failed_stamp, past.successes_then = state.new_stamp(), circuit.successes
+        past.successes_first = min(past.successes_first, circuit.successes)
         past.failed_at, past.since = now, min(past.since, now)
         past.try_at = next_try(past.since, now, self._rng)
         changes = circuit.changed_stamp, state.circuit.changed_stamp, state.limit.cut_stamp

@@ -35,7 +35,9 @@ def seconds(name, retry):
 def most_dead(name, retry):
     if name == "all":
         return 0
-    return 0 if retry.topics and TROUBLES[name].failure is Kind.TRANSIENT else 15
+    # Only the next record of a key can show that its whole shard is down, and order holds that up.
+    trouble = TROUBLES[name]
+    return 0 if retry.topics and trouble.failure is Kind.TRANSIENT and not trouble.keys else 15
 
 
 @pytest.mark.slow
@@ -119,10 +121,10 @@ async def test_after_a_short_brownout_bad_records_leave_soon():
         behave, retry=Retry(blocking=["10ms"]), ordering="none", partitions=4
     ) as run:
         await run.produce(3000, rate=1000).until(3)
-        await run.produce(400).until(60)
+        await run.produce(650, rate=20).until(60)  # At this usual share, 606 bring the level to 0.
 
     assert bad <= set(run.dead)
-    assert len(run.finished) == 3400
+    assert len(run.finished) == 3650
 
 
 @both_policies

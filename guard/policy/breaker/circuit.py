@@ -126,15 +126,14 @@ class Circuit:
         self.released_before = -math.inf
         for suspicion in self.confirm(stamp, now):
             if self.parent:  # Not before: a scope that is dead says nothing of the others.
-                self.parent.count(suspicion.kind, now)
+                self.parent.count(suspicion.kind, now, suspicion.of)
 
     def confirm(self, stamp: float, now: float) -> list[Suspicion]:
         """Counts the failures up to `stamp`."""
         names = [name for name, each in self.suspicions.items() if each.stamp <= stamp]
         confirmed = [self.suspicions.pop(name) for name in names]
         for each in confirmed:
-            each.of.counted = True
-            self.count(each.kind, now)
+            self.count(each.kind, now, each.of)
         return confirmed
 
     def failed_for_the_first_time(self) -> bool:
@@ -153,12 +152,14 @@ class Circuit:
             return 1  # A scope's records often share a key, and each would cost a dead letter.
         return self.options.failures * (2 if self.degraded else 1)
 
-    def count(self, kind: Kind, now: float) -> None:
-        """Adds a failure to its level."""
+    def count(self, kind: Kind, now: float, of: Countable | None = None) -> None:
+        """Adds a failure to its level, which may be that `of` one record."""
         self.drain(now)
         (level := self.levels[kind]).add(now, failures=1, netting=now < self.netting_until)
-        level.struck += level.since is not None
         self.counted[kind] += 1
+        if of:
+            of.counted = True
+            level.struck += level.since is not None
 
     def drain(self, now: float) -> None:
         """Successes are only counted as they come, and reach the levels here."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from guard.api.failure import Kind
 from guard.policy.breaker.circuit import Circuit, Suspicion
+from guard.policy.breaker.levels import TOP
 from guard.policy.breaker.probes import Probes
 from guard.policy.downstream import DownstreamState
 from guard.policy.partitions.history import Why
@@ -96,6 +97,9 @@ class Evidence:
         if past.excused or not circuit.closed:
             circuit.in_a_row += not circuit.closed
             return
+        # If it is blamed only now, the successes since it first failed may have made up for it.
+        made_up = (circuit.successes - past.successes_first) * circuit.levels[case.kind].drain
+        past.counted |= made_up >= TOP
         if expected and not (past.counted or state.limit.rising):
             self._count(case)
         elif not (past.counted or state.limit.rising):
@@ -147,11 +151,11 @@ class Evidence:
 
     def _count(self, case: Case) -> None:
         """No outage can explain it."""
-        case.past.counted = case.past.known = True
-        case.circuit.count(case.kind, case.now)
+        case.past.known = True
+        case.circuit.count(case.kind, case.now, case.past)
         # As for other failures, a scope that is dead must not degrade the others.
         if (parent := case.circuit.parent) and case.kind is Kind.NOT_READY:
-            parent.count(case.kind, case.now)
+            parent.count(case.kind, case.now, case.past)
             self._touch(parent)
 
     def _count_towards_opening(self, state: DownstreamState, circuit: Circuit, now: float) -> None:

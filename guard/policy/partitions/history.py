@@ -44,7 +44,8 @@ class History:
     since: float = math.inf
     """Its first failure."""
     successes_then: int = 0
-    """Its circuit's, when it last failed."""
+    successes_first: float = math.inf
+    """Its circuit's, when it last failed and when it first did."""
     known: bool = False
     """It has failed before, so it no longer speaks of the dependency."""
     counted: bool = False
@@ -69,5 +70,6 @@ class History:
     def stopped_at(self, circuit: Circuit) -> None:
         """That one dependency has had a success since says nothing of another."""
         before = self.circuit or circuit
-        self.counted &= (before.downstream, before.key) == (circuit.downstream, circuit.key)
+        if (before.downstream, before.key) != (circuit.downstream, circuit.key):
+            self.counted, self.successes_first = False, math.inf
         self.circuit = circuit

@@ -119,6 +119,7 @@ class BatchCalls:
                 outcomes.log.halved(jobs, outcome)
                 if kind:
                     door.state.call_failed()
+                    door.state.circuit.failed_at = now
         self._settle(
             all_jobs, call, call.left_out | dict.fromkeys(indexes, each), route, ended, expected
         )
