@@ -11,6 +11,7 @@ import pytest
 from guard import Retry
 from guard.api.failure import Kind
 from guard.policy.cluster.orders import Order
+from guard.runtime.cluster import member
 from tests.policy.simulation import (
     BLOCKING,
     OK,
@@ -217,11 +218,15 @@ async def test_restarts_during_an_incident_let_no_more_records_through(keys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rate", "clean", "seconds"), [(0.2, 30_000, 20_000), (10, 600, 600)])
-async def test_ten_replicas_see_a_small_incident_together(rate, clean, seconds):
-    behave = trouble(chance(0.02), Kind.UNEXPECTED, clean, clean + seconds)
-    options = {"replicas": 10, "partitions": 10, "redis": True, "rate": rate}
-    run = await simulated(behave, int(rate * (clean + seconds)), clean + seconds + 1800, **options)
+@pytest.mark.parametrize(("rate", "seconds", "reports"), [(0.2, 20_000, 4), (10, 600, 0.5)])
+async def test_ten_replicas_see_a_small_incident_together(rate, seconds, reports, monkeypatch):
+    # Two reports a second would be nearly all the work of the slow row, and only help it.
+    monkeypatch.setattr(member, "SYNC_EVERY", reports)
+    behave = trouble(chance(0.02), Kind.UNEXPECTED, CLEAN, CLEAN + seconds)
+    async with running(behave, replicas=10, partitions=10, redis=True) as run:
+        await run.produce(10 * CLEAN).until(CLEAN)
+        await run.produce(int(rate * seconds), rate=rate).until(CLEAN + seconds)
+        await run.drain()
 
     assert len(run.dead) <= 15
 
