@@ -317,7 +317,7 @@ class Scheduler:
     def _note_failure(self, job: Job, visit: Visit, now: float) -> None:
         past, state = job.history(), visit.state
         circuit = past.circuit or state.circuit
-        past.undecided, past.witnessed = True, False
+        past.undecided, past.witnessed, past.failures = True, False, past.failures + 1
         past.failed_stamp, past.successes_then = state.new_stamp(), circuit.successes
         past.successes_first = min(past.successes_first, circuit.successes)
         past.failed_at, past.since = now, min(past.since, now)

@@ -64,6 +64,19 @@ async def test_the_backlog_of_an_outage_drains_into_a_server_that_refuses(replic
     assert max(usual) < 0.01
 
 
+async def test_under_a_limit_one_unlisted_failure_makes_no_dead_letter_and_two_do():
+    server, refusals = Workers(8, gives_up=1), {2500: 1, 2600: 99}
+
+    def behave(id, now):
+        refusals[id] = refusals.get(id, 0) - 1
+        return Kind.UNEXPECTED if refusals[id] >= 0 else server(id, now)
+
+    async with running(behave, **group(1)) as run:
+        await run.produce(5000, rate=10**6).drain()
+
+    assert run.dead == [2600]
+
+
 @fleets
 async def test_it_follows_a_capacity_that_quadruples(replicas):
     server = Workers(8, takes=0.5, gives_up=4)

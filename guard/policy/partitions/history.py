@@ -39,6 +39,8 @@ class History:
     """Where it last failed or was refused."""
     undecided: bool = False
     """Its last failure has had no consequence yet."""
+    failures: int = 0
+    """Since the last that was excused."""
     failed_stamp: int = 0
     failed_at: float = 0.0
     since: float = math.inf

@@ -133,6 +133,7 @@ class Flow:
     def run(self, job: Job, now: float) -> None:
         """Makes it ready, if its key allows."""
         if job.past:
+            job.past.failures = 0 if job.past.excused else job.past.failures
             job.past.undecided = job.past.excused = False
         line = job.lane.partition.line_of(job)
         if line and line[0] is not job:

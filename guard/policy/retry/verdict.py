@@ -117,8 +117,10 @@ def _lacks_witness(case: Case) -> Ruling | None:
 def _is_bound_for_dlt(case: Case) -> Ruling | None:
     if case.step:
         return None
-    if ruling := _ask_health_check(case):
-        return ruling
+    return _ask_health_check(case) or _take_last_look(case) or _suspect_own_load(case)
+
+
+def _take_last_look(case: Case) -> Ruling | None:
     past, circuit, now = case.past, case.circuit, case.now
     if (level := circuit.levels[case.kind]).accepted:
         return None
@@ -136,6 +138,12 @@ def _is_bound_for_dlt(case: Case) -> Ruling | None:
     longest = min(BRIEF * max(1, height), circuit.options.patience)
     until = min(past.failed_at + longest, case.idle_at)
     return Ruling(Why.LAST_LOOK, circuit, until) if case.now < until else None
+
+
+def _suspect_own_load(case: Case) -> Ruling | None:
+    """Near its limit a dependency refuses a call now and then, so one failure proves nothing."""
+    limited = case.owner.limit.finding.cause and case.job.failure.may_be_outage
+    return Ruling(None) if limited and case.past.failures == 1 else None
 
 
 def _ask_health_check(case: Case) -> Ruling | None:
