@@ -107,6 +107,7 @@ def dead_shard(rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("replicas", [1, 8])
 @pytest.mark.parametrize("dependency", [mixed, slower, flaky, dead_shard])
+@pytest.mark.timeout(900)
 async def test_a_dependency_with_no_limit_is_not_starved(replicas, dependency):
     served = []
     for floor in (1, 32 // replicas):

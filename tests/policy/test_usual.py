@@ -219,6 +219,7 @@ async def test_restarts_during_an_incident_let_no_more_records_through(keys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("rate", "seconds", "reports"), [(0.2, 20_000, 4), (10, 600, 0.5)])
+@pytest.mark.timeout(900)
 async def test_ten_replicas_see_a_small_incident_together(rate, seconds, reports, monkeypatch):
     # Two reports a second would be nearly all the work of the slow row, and only help it.
     monkeypatch.setattr(member, "SYNC_EVERY", reports)
