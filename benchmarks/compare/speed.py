@@ -37,7 +37,7 @@ def empty(bench: Bench) -> Iterator[Line]:
         "guard in batches": run("guarded", work="empty_batch", batch=BATCH),
     }
     rates = _rates(bench, runs, 5)
-    yield _line("Empty handler", rates, "guard", {"tuned loop": 0.75})
+    yield _line("Empty handler", rates, "guard", {"tuned loop": 0.8})
     yield _line("Empty batch handler", rates, "guard in batches", {"tuned loop": 1})
 
 
