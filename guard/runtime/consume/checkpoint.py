@@ -81,7 +81,8 @@ class Checkpoint:
 
     def was_stored(self, draft: Draft) -> None:
         self._stored_at = self._stored_at if self.stored else self._clock.now()
-        self.stored, self.stored_version = self._confirmed, _ = draft
+        self.stored = self._confirmed = draft.commit
+        self.stored_version = draft.version
 
     def still_to_do(self, records: list[Message]) -> list[Message]:
         if self.progress.is_disproved_by(records):

@@ -61,11 +61,11 @@ class Committer:
 
     async def _store(self, feeds: Mapping[Place, Feed], longest: int) -> bool:
         feeds = {p: feed for p, feed in feeds.items() if not feed.checkpoint.is_at_rest(longest)}
-        drafts = {place: (feed, feed.checkpoint.draft(longest)) for place, feed in feeds.items()}
-        new = {p: d.commit for p, (feed, d) in drafts.items() if feed.checkpoint.is_news(d)}
+        drafts = {place: feed.checkpoint.draft(longest) for place, feed in feeds.items()}
+        new = {p: draft.commit for p, draft in drafts.items() if feeds[p].checkpoint.is_news(draft)}
         for place in new:
             feeds[place].checkpoint.stored = None  # A commit that times out may still be stored.
         failed = new.keys() - (await self._consumer.commit(new) if new else ())
-        for feed, draft in map(drafts.__getitem__, drafts.keys() - failed):
-            feed.was_stored(draft)
+        for place in drafts.keys() - failed:
+            feeds[place].was_stored(drafts[place])
         return not failed

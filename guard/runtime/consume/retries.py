@@ -130,10 +130,8 @@ class RetryReader(Reader):
 
     def _offer(self, place: Place, feed: Feed, records: list[Message]) -> None:
         log, route, now = feed.log, feed.target.route, self._clock.now()
-        copies, fence = (
-            feed.target.downstream.scheduler.copies,
-            feed.checkpoint.progress.inherited.fence,
-        )
+        copies = feed.target.downstream.scheduler.copies
+        fence = feed.checkpoint.progress.inherited.fence
         assert isinstance(log, RetryLog)
         if again := [each for each in records if each.offset < log.position]:
             unfinished = [each for each in again if each.offset in log.unfinished]
